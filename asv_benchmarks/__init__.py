@@ -1,0 +1,1 @@
+"""Benchmarks: `benchmarks` tracks fastbp over commits, and `compare` sets it beside its peers."""

@@ -1,0 +1,1 @@
+"""fastbp beside JAX, PyTorch, scikit-learn, NumPy and ONNX Runtime."""

@@ -1,0 +1,221 @@
+"""The comparison's tables. `__main__` runs this module in a process pinned to the chosen cores."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import timeit
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
+
+import jax
+import numpy as np
+
+from ..benchmarks import cases, workloads
+from . import peer_jax, peer_numpy, peer_onnx, peer_sklearn, peer_torch
+from .layout import batched_data
+from .tables import figure, loss_cell, print_table, speed_cells, verdict
+from .timing import BLAS_PAUSE_SECONDS, Side, race
+
+CORES = len(os.sched_getaffinity(0))
+BLOCK_ROWS = 2_000  # few enough for a peer's activations to stay in the cache
+
+
+def _hoisting_options(case):
+    return (True, False) if case.recurrent else (False,)
+
+
+def _training_rows(wanted):
+    peak = None
+    for case, targets in cases.TRAINING.items():
+        if not wanted(case):
+            continue
+        peak = peak or peer_numpy.peak_flops()
+        ours = Side("fastbp", workloads.fit(case))
+        sides = [Side("JAX", peer_jax.fit(case, hoist)) for hoist in _hoisting_options(case)]
+        sides.append(Side("PyTorch", peer_torch.fit(case)))
+        if not case.recurrent:
+            sides.append(Side("scikit-learn", peer_sklearn.fit(case), BLAS_PAUSE_SECONDS))
+        peers, names = race([ours], sides), ("JAX", "PyTorch", "scikit-learn")
+        flops = case.flops * case.updates / ours.seconds
+        yield {
+            "Network": str(case),
+            **speed_cells(ours, peers, names, 1e6 / case.updates, targets[CORES - 1]),
+            **loss_cell(ours, *(peers[name] for name in names if name in peers)),
+            "GFLOP/s": figure(flops / 1e9),
+            f"Share of NumPy's {peak / 1e9:.0f}": f"{flops / peak:.0%}",
+        }
+
+
+def training(wanted):
+    print_table("Training: µs per update", _training_rows(wanted))
+
+
+def _per_sample_rows(wanted):
+    rows = list(workloads.samples(cases.SMALL))
+
+    def cells(name, ours, peer, target):
+        peers = race([ours], [peer])
+        return {"Call": name, **speed_cells(ours, peers, ("NumPy", "JAX"), 1e6 / workloads.CALLS, target)}
+
+    for (case, caller), target in cases.STEP.items():
+        if wanted(name := f"step from {caller}, {case.network_name}"):
+            ours = Side("fastbp", workloads.step(case, caller))
+            yield cells(name, ours, Side("NumPy", peer_numpy.step(cases.SMALL, rows)), target)
+    for case, target in cases.JACOBIAN.items():
+        if wanted(name := f"jacobian from Python, {case.network_name}"):
+            ours = Side("fastbp", workloads.jacobian(case))
+            yield cells(name, ours, Side("JAX", peer_jax.jacobian(case, rows)), target)
+
+
+def _online_rows(wanted):
+    for (method, case), limit in cases.ONLINE.items():
+        if not wanted(name := f"{method}, {case}"):
+            continue
+        fit = Side("fit", workloads.fit(case))
+        sides = [Side(caller, workloads.ONLINE[method](case, caller)) for caller in ("@njit", "Python")]
+        race(sides, [fit])
+        calls = case.updates * (case.batch * case.length if method == "observe" else 1)
+        for side, extra in zip(sides, (0, calls * cases.PYTHON_CALL_SECONDS), strict=True):
+            ratio, allowed = side.seconds / fit.seconds, limit + extra / fit.seconds
+            yield {
+                "Call": name,
+                "From": side.name,
+                "Time": figure(side.seconds * 1e6 / case.updates),
+                "In fit": figure(fit.seconds * 1e6 / case.updates),
+                "Cost": f"{figure(ratio)}×",
+                "At most": f"{figure(allowed)}×",
+                **verdict(ratio <= allowed),
+                **loss_cell(side, fit),
+            }
+
+
+def calls(wanted):
+    title = f"One sample: µs per call (NumPy runs {cases.SMALL.network_name} in every row)"
+    print_table(title, _per_sample_rows(wanted))
+    print_table("Online learning: µs per update", _online_rows(wanted))
+
+
+def _predict_sides(case, x):
+    """Each peer on all of `x` at once and, for a dense network, in blocks of rows. Each returns a list."""
+    splits = [[x]] if case.recurrent else [[x], np.split(x, len(x) // BLOCK_ROWS)]
+    numpy, torch, onnx = (peer.predictor(case) for peer in (peer_numpy, peer_torch, peer_onnx))
+    for blocks in splits:
+        yield Side("NumPy", lambda b=blocks: list(map(numpy, b)), BLAS_PAUSE_SECONDS)
+        yield Side("PyTorch", lambda b=blocks: list(map(torch, b)))
+        yield Side("ONNX Runtime", lambda b=blocks: list(map(onnx, b)))
+        for hoist in _hoisting_options(case):
+            function, on_device = peer_jax.predictor(case, hoist), jax.device_put(blocks)
+            yield Side("JAX", lambda f=function, b=on_device: jax.block_until_ready(list(map(f, b))))
+
+
+def _predict_rows(wanted):
+    names = ("NumPy", "JAX", "PyTorch", "ONNX Runtime")
+    for case, target in cases.PREDICT.items():
+        if not wanted(case):
+            continue
+        (x,), (y,) = batched_data(case)
+        ours = Side("fastbp", workloads.predict(case))
+        peers = race([ours], list(_predict_sides(case, x)))
+        ours.result = np.mean((ours.result - case.data()[1]) ** 2)
+        for peer in peers.values():
+            peer.result = np.mean((np.concatenate(peer.result).reshape(y.shape) - y) ** 2)
+        yield {
+            "Network": str(case),
+            **speed_cells(ours, peers, names, 1e3, target),
+            **loss_cell(ours, *(peers[name] for name in names)),
+        }
+
+
+def predict(wanted):
+    print_table("Prediction: ms per call", _predict_rows(wanted))
+
+
+def _population_rows(wanted):
+    for case, target in cases.POPULATION.items():
+        if wanted(case):
+            ours, peer = Side("fastbp", workloads.fit_many(case)), Side("JAX vmap", peer_jax.fit_many(case))
+            peers = race([ours], [peer])
+            scale = 1e6 / (case.updates * case.members)
+            yield {
+                "Networks": str(case),
+                **speed_cells(ours, peers, peers, scale, target),
+                **loss_cell(ours, peer),
+            }
+
+
+def population(wanted):
+    print_table("Populations: µs per member's update", _population_rows(wanted))
+
+
+def _startup_rows(wanted):
+    def cells(name, seconds, limit):
+        return {
+            "Job": name,
+            "Time": figure(seconds * 1e3),
+            "At most": figure(limit * 1e3),
+            **verdict(seconds <= limit),
+        }
+
+    cold, warm = (f"new process, fit and predict, {cache} cache" for cache in ("cold", "warm"))
+    if wanted(cold) or wanted(warm):
+        with tempfile.TemporaryDirectory() as cache:
+            yield cells(cold, workloads.first_job_seconds(cache), cases.COLD_START_SECONDS)
+            seconds = min(workloads.first_job_seconds(cache) for _ in range(5))
+            yield cells(warm, seconds, cases.WARM_START_SECONDS)
+    if wanted(name := f"build a network and trainer, {cases.SMALL_BATCHED.network_name}"):
+        seconds = min(timeit.repeat(cases.SMALL_BATCHED.trainer, number=100)) / 100
+        yield cells(name, seconds, cases.BUILD_SECONDS)
+
+
+def startup(wanted):
+    print_table("Start-up: ms", _startup_rows(wanted))
+
+
+@contextmanager
+def _two_busy_processes():
+    # They inherit our cores, and end by themselves if we are killed.
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(100_000))"
+    with ExitStack() as stack:
+        for _ in range(2):
+            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", spin])).kill)
+        yield
+
+
+def _busy_rows(wanted):
+    epochs = 5  # a run must span many of the scheduler's time slices
+    for case in filter(wanted, cases.BUSY):
+        default = Side("Default threads", workloads.fit(case, None, epochs))
+        single = Side("threads=1", workloads.fit(case, 1, epochs))
+        with _two_busy_processes():
+            race([default], [single])
+        # Here the interference is the subject, so a side's luckiest run would hide it.
+        times = {
+            s.name: statistics.median(s.times) * 1e6 / (epochs * case.updates) for s in (default, single)
+        }
+        yield {
+            "Network": str(case),
+            **{name: figure(time) for name, time in times.items()},
+            "Cost": f"{figure(times[default.name] / times[single.name])}×",
+            **loss_cell(default, single),
+        }
+
+
+def busy(wanted):
+    if CORES == 1:
+        print("\nThe busy section needs two cores: on one, the default is a single thread.")
+    else:
+        print_table("Beside two busy processes: median µs per update", _busy_rows(wanted))
+
+
+def main(only, *sections):
+    libraries = ("numba", "numpy", "jax", "torch", "scikit-learn", "onnxruntime")
+    print(f"\n## {('One core', 'Two cores')[CORES - 1]}\n")
+    print(", ".join(f"{library} {version(library)}" for library in libraries))
+    for section in sections:
+        globals()[section](lambda name: only.lower() in str(name).lower())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
