@@ -1,0 +1,35 @@
+"""fastbp: train and run small and medium neural networks fast, from Python or inside Numba code."""
+
+from fastbp._bptt import Chunks, Sliding, Windows
+from fastbp._faults import DivergenceError
+from fastbp._history import History
+from fastbp._layers import GRU, LSTM, Dense, Elman, Recurrent
+from fastbp._loading import load
+from fastbp._network import MLP, Network
+from fastbp._optimizers import SGD, Adam, Cosine
+from fastbp._population import fit_many
+from fastbp._scaling import Scaling
+from fastbp._trainer import Trainer
+
+__version__ = "0.1.0"
+__all__ = [
+    "GRU",
+    "LSTM",
+    "MLP",
+    "SGD",
+    "Adam",
+    "Chunks",
+    "Cosine",
+    "Dense",
+    "DivergenceError",
+    "Elman",
+    "History",
+    "Network",
+    "Recurrent",
+    "Scaling",
+    "Sliding",
+    "Trainer",
+    "Windows",
+    "fit_many",
+    "load",
+]

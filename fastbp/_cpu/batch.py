@@ -1,0 +1,120 @@
+"""A whole batch: its blocks are handed to the threads, and their sums combined in order."""
+
+from typing import Any
+
+from fastbp._cpu.binding import length_of
+from fastbp._cpu.dense_blocks import (
+    differentiate_piece,
+    differentiate_sample,
+    parts_of_block,
+    propagate_part,
+    run_dense_block,
+    samples_in,
+)
+from fastbp._cpu.job import DIFFERENTIATE, GROUP_ROWS, PREDICT, SHARED_SIZE, Job, add_scores, first_spare
+from fastbp._cpu.layers import mirror_piece
+from fastbp._cpu.matrix import Matrix, map_vectors
+from fastbp._cpu.sequence_blocks import run_sequence_block
+from fastbp._cpu.sources import Source, locate, read_number, write_number
+from fastbp._cpu.team import share
+from fastbp._native.compiler import inline, kernel, primitive
+from fastbp._native.emitter import Emitter
+from fastbp._native.records import Reals
+from fastbp._native.system import address, address_of_kernel, copy_bytes, pieces_of, size_of, smaller
+from fastbp._tables import Piece
+
+
+@inline
+def piece_in(numbers: Reals, piece: Piece) -> Matrix:
+    """A piece of the parameters, or of anything laid out like them, as one row."""
+    return Matrix(numbers + piece.at, 1, piece.rows * piece.columns, 0)
+
+
+@inline
+def share_pieces(job: Job, task: int, context: int) -> None:
+    share(job.team, task, context, job.model.piece_count, job.model.size >= SHARED_SIZE)
+
+
+@primitive()
+def _add(e: Emitter, part: Any, total: Any) -> None:
+    map_vectors(e, lambda a, b: [a + b], [total, part], [total], masked=False)
+
+
+@kernel
+def _add_spare_gradients(job: Job, index: int, thread: int) -> None:
+    piece = job.model.pieces[index]
+    for task in range(
+        first_spare(job), smaller(job.wave, pieces_of(job.count, job.block_size) - job.first_block)
+    ):
+        _add(piece_in(job.spare_gradients + task * job.model.size, piece), piece_in(job.gradient, piece))
+
+
+@kernel
+def _mirror(job: Job, index: int, thread: int) -> None:
+    mirror_piece(job.model, job.model.pieces[index], job.mirror)
+
+
+_ADD_SPARES, _MIRROR, _DENSE_BLOCK, _SEQUENCE_BLOCK, _PART, _PIECE = map(
+    address_of_kernel,
+    (_add_spare_gradients, _mirror, run_dense_block, run_sequence_block, propagate_part, differentiate_piece),
+)
+
+
+@kernel
+def run_blocks(job: Job) -> None:
+    job.loss_sum = job.weight_sum = job.targets = 0.0
+    if job.goal == DIFFERENTIATE and job.model.mirror_size:
+        share_pieces(job, _MIRROR(), address(job))
+    blocks, job.first_block = pieces_of(job.count, job.block_size), 0
+    while job.first_block < blocks:
+        tasks = smaller(job.wave, blocks - job.first_block)
+        if job.cooperative:
+            share(job.team, _PART(), address(job), parts_of_block(job), True)
+            add_scores(job, pieces_of(samples_in(job, job.first_block), GROUP_ROWS))
+            share_pieces(job, _PIECE(), address(job))
+        else:
+            share(
+                job.team,
+                _SEQUENCE_BLOCK() if job.model.state_size else _DENSE_BLOCK(),
+                address(job),
+                tasks,
+                True,
+            )
+            if job.goal != PREDICT:
+                add_scores(job, tasks)
+            if job.goal == DIFFERENTIATE and tasks > first_spare(job):
+                share_pieces(job, _ADD_SPARES(), address(job))
+        job.first_block += tasks
+
+
+@inline
+def differentiate(job: Job) -> None:
+    """Leave the batch's score, and the gradient of its summed loss, in the job."""
+    if job.count == 1 and not job.model.state_size and not job.team:
+        differentiate_sample(job)
+    else:
+        run_blocks(job)
+
+
+@inline
+def take_all_data(job: Job, washout: int) -> None:
+    """Make the batch every sample, or every sequence from start to end."""
+    data = job.data
+    job.first, job.order, job.count = 0, 0, data.sequences if job.model.state_size else data.total
+    for index in range(job.count if job.model.state_size else 0):
+        lane = job.lanes[index]
+        lane.sequence, lane.slot, lane.start, lane.steps = index, index, 0, length_of(data, index)
+        lane.scored = lane.steps - 1 if job.model.last_only else washout
+
+
+@inline
+def use_states(destination: Source, source: Source) -> None:
+    copy_bytes(source, destination, size_of(Source))
+
+
+@kernel
+def copy_state(source: Source, row: int, destination: Source, to_row: int, size: int) -> None:
+    start, to_start = locate(source, row, 0), locate(destination, to_row, 0)
+    for column in range(size):
+        number = read_number(source.kind, start + column * source.column_stride)
+        write_number(destination.kind, to_start + column * destination.column_stride, number)

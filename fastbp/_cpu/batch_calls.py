@@ -1,0 +1,189 @@
+"""The entries that take one batch: `predict`, `backward`, `evaluate`, `gradient`, `update` and `apply`."""
+
+from fastbp import _faults as faults
+from fastbp._cpu.batch import copy_state, differentiate, run_blocks, take_all_data, use_states
+from fastbp._cpu.binding import (
+    Data,
+    attach,
+    bind_examples,
+    bind_outputs,
+    bind_state,
+    bind_x,
+    would_overwrite_x,
+)
+from fastbp._cpu.job import (
+    CYCLES_PER_NEW_THREAD,
+    DIFFERENTIATE,
+    EVALUATE,
+    PREDICT,
+    Job,
+    ask_for_team,
+    release,
+    reserve,
+)
+from fastbp._cpu.learner import Learner, claim, refuse_plainly, unclaim
+from fastbp._cpu.optimize import finish_gradient, learn, mean_factor, take_step
+from fastbp._cpu.parameters import export_vector, import_vector
+from fastbp._cpu.scan import check_state, scan_whole
+from fastbp._cpu.sources import Source
+from fastbp._formulas.losses import GIVEN
+from fastbp._native.bridge import Call
+from fastbp._native.compiler import inline, kernel
+from fastbp._native.system import clear_bytes, flush_denormals, itemsize, larger, local, restore_mode, unset
+from fastbp._tables import Model
+
+
+@inline
+def _prepare(call: Call, job: Job, washout: int) -> int:
+    """Find threads and scratch for all of the job's data as one batch, which starts from its state."""
+    data, recurrent = job.data, job.model.state_size
+    items, longest = larger(data.sequences if recurrent else data.total, 1), data.longest if recurrent else 1
+    code = ask_for_team(call, job, items, longest, data.total, CYCLES_PER_NEW_THREAD)
+    if not code:
+        code = reserve(call, job, items, longest, data.total, job.team.size if job.team else 1)
+    if not code:
+        take_all_data(job, washout)
+        if recurrent:
+            use_states(job.state_in, data.state)
+    return code
+
+
+@inline
+def _run_flushed(job: Job) -> None:
+    mode = flush_denormals()
+    run_blocks(job)
+    restore_mode(mode)
+
+
+@kernel
+def predict(model: Model, call: Call) -> int:
+    """Takes x, out and state."""
+    job, data = local(Job), unset(Data)
+    job.model, job.data, job.goal = model, data, PREDICT
+    code = bind_x(model, call, call.arrays[0], data)
+    if not code:
+        code = bind_outputs(model, call, faults.OUT, call.arrays[1], data, GIVEN)
+    if not code:
+        code = bind_state(model, call, faults.STATE, call.arrays[2], data, True)
+    if not code and would_overwrite_x(model, data, call.arrays[0], call.arrays[1]):
+        code = refuse_plainly(call, faults.OVERLAP, 0)
+    if not code:
+        code = _prepare(call, job, 0)
+    if not code:
+        use_states(job.state_out, data.state)
+        _run_flushed(job)
+    release(job)
+    return code
+
+
+@kernel
+def backward(model: Model, call: Call) -> int:
+    """Takes x and dy, and fresh arrays for the gradient and dx."""
+    job, data, gradient = local(Job), unset(Data), unset(Source)
+    job.model, job.data, job.goal, job.loss = model, data, DIFFERENTIATE, GIVEN
+    code = bind_x(model, call, call.arrays[0], data)
+    if not code:
+        code = bind_outputs(model, call, faults.DY, call.arrays[1], data, GIVEN)
+    if not code:
+        code = _prepare(call, job, 0)
+    if not code:
+        attach(call.arrays[2], gradient, 0, 0)
+        attach(call.arrays[3], data.out, data.batched, 1)
+        clear_bytes(job.gradient, model.size * itemsize())
+        _run_flushed(job)
+        export_vector(model, job.gradient, gradient)
+    release(job)
+    return code
+
+
+@inline
+def _take_examples(learner: Learner, call: Call, job: Job, state_argument: int) -> int:
+    """Check x, y, sample_weight and the state, and make them the job's batch."""
+    model, data = learner.model, job.data
+    code = bind_examples(model, call, data, learner.loss, state_argument)
+    # A state in mid-sequence is already past its washout.
+    washout = 0 if data.state.kind and state_argument == faults.STATE else learner.washout
+    if not code:
+        code = _prepare(call, job, washout)
+    if not code:
+        code = check_state(model, call, data, state_argument)
+    if not code:
+        code = scan_whole(model, call, data, learner.loss, washout)
+    if not code and washout and washout >= data.longest:
+        code = refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
+    return code
+
+
+@kernel
+def evaluate(learner: Learner, call: Call) -> int:
+    """Takes x, y, sample_weight and initial_state."""
+    job = local(Job)
+    job.model, job.data, job.goal, job.loss = learner.model, unset(Data), EVALUATE, learner.loss
+    code = _take_examples(learner, call, job, faults.INITIAL_STATE)
+    if not code and not call.value:
+        code = refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
+    if not code:
+        _run_flushed(job)
+        call.value = job.loss_sum * mean_factor(job)
+    release(job)
+    return code
+
+
+@inline
+def _export_gradient(learner: Learner, call: Call) -> None:
+    job, out = learner.job, unset(Source)
+    call.value = 0.0
+    if job.weight_sum == 0.0:
+        clear_bytes(job.gradient, job.model.size * itemsize())
+    else:
+        call.value = (
+            job.loss_sum * mean_factor(job) + finish_gradient(job, mean_factor(job), learner.l2).penalty
+        )
+    attach(call.arrays[4], out, 0, 0)
+    export_vector(job.model, job.gradient, out)
+
+
+@kernel
+def train_on_batch(learner: Learner, call: Call) -> int:
+    """Takes x, y, sample_weight and state. Given a fresh array for the gradient too, it makes no update."""
+    model, job, data = learner.model, learner.job, learner.data
+    claimed = claim(model)
+    if claimed < 0:
+        return refuse_plainly(call, faults.BUSY, 0)
+    code = _take_examples(learner, call, job, faults.STATE)
+    if not code:
+        mode, has_state = flush_denormals(), data.state.kind != 0 and model.state_size != 0
+        if has_state:
+            use_states(job.state_out, job.states)  # the caller's state changes only if all goes well
+        else:
+            job.state_out.kind = 0
+        differentiate(job)
+        if call.arrays[4].kind:
+            _export_gradient(learner, call)
+        else:
+            code = learn(call, learner, job, True)
+        for sequence in range(data.sequences if has_state and not code else 0):
+            copy_state(job.states, sequence, data.state, sequence, model.state_size)
+        restore_mode(mode)
+    job.team = 0
+    unclaim(model, claimed)
+    return code
+
+
+@kernel
+def apply(learner: Learner, call: Call) -> int:
+    """Takes a gradient."""
+    model, job = learner.model, learner.job
+    claimed = claim(model)
+    if claimed < 0:
+        return refuse_plainly(call, faults.BUSY, 0)
+    code = faults.OK if job.reserved_items else reserve(call, job, 1, 1, 1, 1)
+    if not code:
+        clear_bytes(job.gradient, model.size * itemsize())
+        code = import_vector(model, call, faults.GRADIENT, job.gradient)
+    if not code:
+        mode, call.value = flush_denormals(), 0.0
+        code = take_step(call, learner, job, 1.0, 0.0, True)
+        restore_mode(mode)
+    unclaim(model, claimed)
+    return code

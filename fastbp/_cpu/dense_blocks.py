@@ -1,0 +1,121 @@
+"""A block of independent samples through a dense network."""
+
+from fastbp._cpu.gather import read_inputs, read_targets, read_weights, write_input_deltas, write_outputs
+from fastbp._cpu.job import (
+    DIFFERENTIATE,
+    GROUP_ROWS,
+    PREDICT,
+    Job,
+    gradient_of,
+    put_partial,
+    workspace_of,
+)
+from fastbp._cpu.layers import Rows, piece_gradient, view, weight_gradients
+from fastbp._cpu.matrix import Column
+from fastbp._cpu.passes import backward, backward_rows, forward, forward_rows, no_steps, score, score_rows
+from fastbp._cpu.sources import Picks, Source, picked
+from fastbp._native.compiler import inline, kernel
+from fastbp._native.system import as_ints, as_reals, pieces_of, prefetch, smaller
+
+
+@inline
+def _samples(job: Job, source: Source, first: int) -> Picks:
+    place = job.first + first
+    if job.order:
+        return Picks(source.kind, source.address, source.step_stride, job.order + place, source.column_stride)
+    start = source.address + place * source.step_stride
+    return Picks(source.kind, start, source.step_stride, as_ints(0), source.column_stride)
+
+
+@inline
+def _weights(job: Job, rows: Rows) -> Column:
+    return (
+        Column(view(rows, job.model.row_weights).data, 1) if job.data.weights.kind else Column(rows.memory, 0)
+    )
+
+
+@inline
+def _gather(job: Job, rows: Rows, first: int) -> None:
+    model, data = job.model, job.data
+    read_inputs(model, _samples(job, data.x, first), data.is_scaled, rows)
+    if job.goal != PREDICT:
+        read_targets(model, data, _samples(job, data.y, first), job.loss, rows)
+        if data.weights.kind:
+            read_weights(model, data, _samples(job, data.weights, first), rows)
+
+
+@kernel
+def differentiate_sample(job: Job) -> None:
+    """A batch of one. Everything is inlined, so no loop over rows is left."""
+    model, rows = job.model, Rows(as_reals(job.workspaces), 1, 0, 1, True)
+    _gather(job, rows, 0)
+    forward(model, rows, no_steps())
+    job.loss_sum, job.weight_sum, job.targets = score(model, rows, _weights(job, rows), job.loss, True)
+    backward(model, as_reals(0), rows, no_steps(), job.loss, False)
+    weight_gradients(model, rows, job.gradient, False)
+
+
+@kernel
+def _propagate(job: Job, rows: Rows, first: int, task: int, group: int) -> None:
+    """Everything but the weight gradients, for samples from `first`. Each `group` rows leave a partial score."""
+    model, out = job.model, job.data.out
+    _gather(job, rows, first)
+    forward_rows(model, rows, no_steps())
+    if job.goal == PREDICT:
+        write_outputs(model, rows, _samples(job, out, first))
+        return
+    done = 0
+    while done < rows.total:
+        part = Rows(rows.memory, rows.capacity, rows.first + done, smaller(group, rows.total - done), False)
+        put_partial(
+            job, task, score_rows(model, part, _weights(job, part), job.loss, job.goal == DIFFERENTIATE)
+        )
+        done, task = done + group, task + 1
+    if job.goal == DIFFERENTIATE:
+        backward_rows(model, job.mirror, rows, no_steps(), job.loss, out.kind != 0)
+        if out.kind:
+            write_input_deltas(model, rows, _samples(job, out, first))
+
+
+@inline
+def samples_in(job: Job, block: int) -> int:
+    return smaller(job.block_size, job.count - block * job.block_size)
+
+
+@kernel
+def run_dense_block(job: Job, task: int, thread: int) -> None:
+    block = job.first_block + task
+    rows = Rows(workspace_of(job, task, thread), job.capacity, 0, samples_in(job, block), False)
+    _propagate(job, rows, block * job.block_size, task, rows.total)
+    if job.goal == DIFFERENTIATE:
+        weight_gradients(job.model, rows, gradient_of(job, task), task == 0 and block > 0)
+
+
+@inline
+def parts_of_block(job: Job) -> int:
+    return smaller(job.threads if job.team else 1, pieces_of(samples_in(job, job.first_block), GROUP_ROWS))
+
+
+@kernel
+def propagate_part(job: Job, part: int, thread: int) -> None:
+    """One thread's rows of a block that all work on."""
+    total, parts = samples_in(job, job.first_block), parts_of_block(job)
+    groups = pieces_of(total, GROUP_ROWS)
+    group = groups * part // parts
+    start, stop = group * GROUP_ROWS, smaller(groups * (part + 1) // parts * GROUP_ROWS, total)
+    rows = Rows(as_reals(job.workspaces), job.capacity, start, stop - start, False)
+    _propagate(job, rows, job.first_block * job.block_size + start, group, GROUP_ROWS)
+
+
+@kernel
+def differentiate_piece(job: Job, piece: int, thread: int) -> None:
+    """One piece's gradient over all the rows of that block."""
+    rows = Rows(as_reals(job.workspaces), job.capacity, 0, samples_in(job, job.first_block), False)
+    piece_gradient(job.model, job.model.pieces[piece], rows, job.gradient, job.first_block > 0)
+
+
+@inline
+def prefetch_sample(job: Job, place: int) -> None:
+    """Shuffled samples are cache misses that no processor can foresee."""
+    prefetch(picked(_samples(job, job.data.x, 0), place))
+    prefetch(picked(_samples(job, job.data.y, 0), place))

@@ -1,0 +1,92 @@
+"""The kernels that Python calls, each loaded or compiled when it is first needed."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from fastbp import _faults
+from fastbp._cpu import batch_calls, epochs, parameters, sample_calls, stream
+from fastbp._cpu.job import MAY_ASK_FOR_TEAM
+from fastbp._cpu.team import team_of, usable_cores
+from fastbp._cpu.time_loop import cell_kernels
+from fastbp._native.bridge import builtin
+from fastbp._native.compiler import Kernel
+from fastbp._native.target import Precision
+from fastbp._plan import Plan
+
+NETWORK_ENTRIES: dict[str, Kernel[Any, int]] = {
+    "step": sample_calls.step,
+    "jacobian": sample_calls.jacobian,
+    "predict": batch_calls.predict,
+    "backward": batch_calls.backward,
+    "get_parameters": parameters.get_parameters,
+    "set_parameters": parameters.set_parameters,
+}
+TRAINER_ENTRIES: dict[str, Kernel[Any, int]] = {
+    "train_on_batch": batch_calls.train_on_batch,
+    "apply": batch_calls.apply,
+    "observe": stream.observe,
+    "reset": stream.reset,
+}
+_ENTRIES = {
+    **NETWORK_ENTRIES,
+    **TRAINER_ENTRIES,
+    "evaluate": batch_calls.evaluate,
+    "begin_run": epochs.begin_run,
+    "continue_run": epochs.continue_run,
+}
+# Too brief to be worth the wait that getting the GIL back can cost.
+_KEEP_GIL = {"step", "jacobian", "observe", "reset", "begin_run"}
+
+
+class Entries:
+    """Has each entry as a builtin, `entry(owner, team, *arrays)`."""
+
+    def __init__(self, precision: Precision) -> None:
+        self.precision = precision
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in _ENTRIES:
+            raise AttributeError(name)
+        setattr(self, name, builtin(_ENTRIES[name], self.precision, releases_gil=name not in _KEEP_GIL))
+        return getattr(self, name)
+
+
+_entries_in = functools.cache(Entries)
+
+
+def entries_for(plan: Plan) -> Entries:
+    """The entries, once the plan's recurrent stages know their cells' kernels."""
+    if not plan.linked:
+        for stage, cell in zip(plan.stages, plan.cells, strict=False):
+            if cell is not None:
+                kernels = cell_kernels(cell, stage.inner_count > 0)
+                stage.unfold, stage.fold = (one.address(plan.precision) for one in kernels)
+        plan.linked = True
+    return _entries_in(plan.precision)
+
+
+def team_request(threads: int | None) -> int:
+    return 0 if threads == 1 else MAY_ASK_FOR_TEAM
+
+
+def threads_to_use(result: Any, threads: int | None) -> int:
+    """If an entry asked for a team, its size. Otherwise 0."""
+    if isinstance(result, tuple) and result[0] == _faults.WANTS_TEAM:
+        return min(result[2], threads or usable_cores())
+    return 0
+
+
+def value_of(result: Any) -> float:
+    if isinstance(result, tuple):
+        raise _faults.exception(*result)
+    return result
+
+
+def call(entry: Callable[..., Any], owner: int, *arrays: Any, threads: int | None = 1) -> float:
+    """Call an entry, with as many threads as it wants and may have, and raise its fault if it has one."""
+    result = entry(owner, team_request(threads), *arrays)
+    if size := threads_to_use(result, threads):
+        with team_of(size) as team:
+            result = entry(owner, team, *arrays)
+    return value_of(result)

@@ -1,0 +1,183 @@
+"""One dense stage forward and backward, and the weight gradients, on some rows of a workspace."""
+
+from typing import Any, NamedTuple
+
+from fastbp._cpu.matmul import multiply, multiply_panel, multiply_transposed, outer_product, transpose_into
+from fastbp._cpu.matrix import Matrix, Panels, column_range, copy, map_vectors, repeated
+from fastbp._cpu.vector_math import VectorMath
+from fastbp._formulas.activations import ELEMENTWISE, IDENTITY, SOFTMAX
+from fastbp._native.compiler import inline, primitive
+from fastbp._native.emitter import Emitter, Value, Variable
+from fastbp._native.records import Reals
+from fastbp._native.system import padded
+from fastbp._tables import Buffer, Model, Piece, Product, Stage
+
+ACTIVATIONS = list(ELEMENTWISE.values())
+
+
+class Rows(NamedTuple):
+    """Adjacent rows of every buffer in a workspace."""
+
+    memory: Reals
+    capacity: int
+    first: int
+    total: int
+    single: bool  # one row, on its own: products take their low-latency form
+
+
+@inline
+def view(rows: Rows, buffer: Buffer) -> Matrix:
+    start = rows.memory + (buffer.at * rows.capacity + rows.first * buffer.stride)
+    return Matrix(start, rows.total, buffer.columns, buffer.stride)
+
+
+@inline
+def weights_of(model: Model, product: Product) -> Panels:
+    return Panels(model.weights + product.at, product.rows, product.columns)
+
+
+@inline
+def mirror_of(mirror: Reals, product: Product) -> Panels:
+    return Panels(mirror + product.mirror, padded(product.columns), product.rows)
+
+
+@inline
+def affine_forward(model: Model, stage: Stage, rows: Rows) -> None:
+    """sums = bias + inputs · weights."""
+    x, sums, w = view(rows, stage.inputs), view(rows, stage.sums), weights_of(model, stage.product)
+    bias = repeated(model.weights + stage.bias, sums)
+    if stage.product.flipped:
+        multiply_transposed(x, w, bias, sums)
+    else:
+        multiply(x, w, bias, sums, rows.single)
+
+
+@inline
+def bias_unfed_sums(model: Model, stage: Stage, rows: Rows) -> None:
+    """Sums that the inputs do not feed, as in a GRU, start from their bias."""
+    fed = padded(stage.product.columns)
+    if stage.sums.columns > fed:
+        rest = column_range(view(rows, stage.sums), fed, stage.sums.columns - fed)
+        copy(repeated(model.weights + (stage.bias + fed), rest), rest)
+
+
+@inline
+def pass_back(
+    model: Model, mirror: Reals, product: Product, delta: Matrix, start: Matrix, dx: Matrix, single: bool
+) -> None:
+    """dx = start + delta · weightsᵀ."""
+    w = weights_of(model, product)
+    if not product.flipped:
+        if not mirror or product.mirror < 0:
+            multiply_transposed(delta, w, start, dx)
+            return
+        w = mirror_of(mirror, product)
+    multiply(delta, w, start, dx, single)
+
+
+@inline
+def affine_backward(model: Model, mirror: Reals, stage: Stage, rows: Rows) -> None:
+    dx = view(rows, stage.d_inputs)
+    pass_back(
+        model, mirror, stage.product, view(rows, stage.d_sums), repeated(model.zeros, dx), dx, rows.single
+    )
+
+
+def _one_row(matrix: Any, row: Value) -> Any:
+    return matrix._replace(data=matrix.data + row * matrix.stride, rows=1)
+
+
+def _softmax(e: Emitter, gain: Value, sums: Any, outputs: Any) -> None:
+    """Also leaves the log-probabilities in `sums`, from which the cross-entropy cannot overflow."""
+    with e.loop(0, sums.rows) as row:
+        s, y = _one_row(sums, row), _one_row(outputs, row)
+        highest = Variable(e.vector(float("-inf")))
+        with e.loop(0, s.columns, e.lanes) as column:
+            inside = e.first_lanes(s.columns - column)
+            highest.value = e.maximum(highest.value, e.where(inside, e.load(s.data + column), highest.value))
+        top = e.vector(e.reduce(highest.value, e.maximum))
+
+        def exponentiate(value: Value) -> list[Value]:
+            power = VectorMath(e).exp(gain * (value - top))
+            return [power, power]
+
+        total = map_vectors(e, exponentiate, [s], [y], sums=1)[0].cast(e.real)
+        logarithm = e.vector(e.math("log", total))
+        map_vectors(e, lambda s, y: [gain * (s - top) - logarithm, y / total], [s, y], [s, y])
+
+
+def _softmax_backward(e: Emitter, gain: Value, outputs: Any, deltas: Any) -> None:
+    with e.loop(0, deltas.rows) as row:
+        y, delta = _one_row(outputs, row), _one_row(deltas, row)
+        (mean,) = map_vectors(e, lambda y, delta: [y * delta], [y, delta], [], sums=1)
+        map_vectors(e, lambda y, delta: [gain * y * (delta - mean)], [y, delta], [delta])
+
+
+@primitive()
+def _activate(e: Emitter, code: Value, gain: Value, sums: Any, outputs: Any) -> None:
+    xp, gain = VectorMath(e), e.vector(gain)
+    for option in e.cases(code, range(SOFTMAX + 1)):
+        if option == SOFTMAX:
+            _softmax(e, gain, sums, outputs)
+        else:
+            map_vectors(e, lambda s, f=ACTIVATIONS[option]: [f.value(xp, gain * s)], [sums], [outputs])
+
+
+@primitive()
+def _apply_slope(e: Emitter, code: Value, gain: Value, sums: Any, outputs: Any, deltas: Any) -> None:
+    xp, gain = VectorMath(e), e.vector(gain)
+    for option in e.cases(code, range(SOFTMAX + 1)):
+        if option == SOFTMAX:
+            _softmax_backward(e, gain, outputs, deltas)
+        else:
+            map_vectors(
+                e,
+                lambda s, y, delta, f=ACTIVATIONS[option]: [delta * (gain * f.slope(xp, gain * s, y))],
+                [sums, outputs, deltas],
+                [deltas],
+            )
+
+
+@inline
+def activation_forward(stage: Stage, rows: Rows) -> None:
+    if stage.activation != IDENTITY or stage.gain != 1.0:
+        _activate(stage.activation, stage.gain, view(rows, stage.sums), view(rows, stage.outputs))
+
+
+@inline
+def activation_backward(stage: Stage, rows: Rows) -> None:
+    """Turn the outputs' deltas into the sums', in place."""
+    if stage.activation != IDENTITY or stage.gain != 1.0:
+        sums, outputs = view(rows, stage.sums), view(rows, stage.outputs)
+        _apply_slope(stage.activation, stage.gain, sums, outputs, view(rows, stage.d_sums))
+
+
+@inline
+def piece_gradient(model: Model, piece: Piece, rows: Rows, gradient: Reals, add: bool) -> None:
+    """Write, or add, these rows' gradient for one piece of the parameters."""
+    left, right = view(rows, piece.left), view(rows, piece.right)
+    x, delta, out = left.data + piece.left_column, right.data + piece.right_column, gradient + piece.at
+    if rows.single and not add:
+        outer_product(x, delta, Matrix(out, piece.rows, piece.columns, piece.columns))
+    else:
+        multiply_panel(
+            piece.rows, rows.total, piece.columns,
+            x, 1, left.stride,
+            delta, right.stride,
+            out if add else model.zeros, piece.columns if add else 0,
+            out, piece.columns,
+        )  # fmt: skip
+
+
+@inline
+def weight_gradients(model: Model, rows: Rows, gradient: Reals, add: bool) -> None:
+    for index in range(model.piece_count):
+        piece_gradient(model, model.pieces[index], rows, gradient, add)
+
+
+@inline
+def mirror_piece(model: Model, piece: Piece, mirror: Reals) -> None:
+    """Transposed weights let the deltas use the same tiles as the forward pass."""
+    if piece.product.mirror >= 0:
+        part = Matrix(model.weights + piece.at, piece.rows, piece.columns, piece.columns)
+        transpose_into(part, piece.first_row, piece.first_column, mirror_of(mirror, piece.product))

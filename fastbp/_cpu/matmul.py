@@ -1,0 +1,187 @@
+"""Matrix products. Each number is summed in an order that the shapes alone decide."""
+
+from typing import Any
+
+from fastbp._cpu.matrix import Matrix, Panels
+from fastbp._native import target
+from fastbp._native.compiler import inline, kernel, primitive
+from fastbp._native.emitter import Emitter, Value, Variable
+from fastbp._native.records import Reals
+from fastbp._native.system import lanes, padded, panel, smaller
+
+WIDTHS = range(1, len(target.SHAPE.tile_rows) + 1)  # of a tile, in vectors
+DEPTH_BLOCK = 512  # rows of a panel, and columns of the left operand, that stay in the level-2 cache together
+
+
+def _load_row(e: Emitter, start: Value, vectors: int) -> list[Value]:
+    return [e.load(start + vector * e.lanes) for vector in range(vectors)]
+
+
+def _accumulate(e: Emitter, sums: list[Variable], number: Value, row: list[Value]) -> None:
+    factor = e.vector(e.load_scalar(number))
+    for total, vector in zip(sums, row, strict=True):
+        total.value += factor * vector
+
+
+@primitive()
+def _tiles(e: Emitter, left: Any, step: Value, right: Any, start: Any, out: Any) -> None:
+    """out = start + left · right for one panel, keeping a tile of `out` in registers at a time."""
+    for vectors in e.cases(out.columns // e.lanes, WIDTHS):
+        tallest = target.SHAPE.tile_rows[vectors - 1]
+        height = Variable(e.integer(0))
+        with e.loop(0, out.rows, height) as top:
+            left_over = out.rows - top
+            # Seven or eight rows go better as two tiles of up to four than as six and a sliver.
+            is_full = (left_over == tallest) | (left_over >= (9 if tallest == 6 else tallest))
+            height.value = e.where(is_full, tallest, e.minimum(left_over, 4))
+            for rows in e.cases(height.value, sorted({1, 2, 3, 4, tallest})):
+                tile = [[Variable(e.vector(0)) for _ in range(vectors)] for _ in range(rows)]
+                corner = left.data + top * left.stride
+                with e.loop(0, right.rows) as k:
+                    row = _load_row(e, right.data + k * right.stride, vectors)
+                    for r, sums in enumerate(tile):
+                        _accumulate(e, sums, corner + k * step + r * left.stride, row)
+                source, destination = start.data + top * start.stride, out.data + top * out.stride
+                for sums in tile:
+                    for v, before in enumerate(_load_row(e, source, vectors)):
+                        e.store(destination + v * e.lanes, before + sums[v].value)
+                    source, destination = source + start.stride, destination + out.stride
+
+
+@kernel
+def multiply_panel(
+    rows: int,
+    depth: int,
+    width: int,
+    left: Reals,
+    left_stride: int,
+    left_step: int,
+    right: Reals,
+    right_stride: int,
+    start: Reals,
+    start_stride: int,
+    out: Reals,
+    out_stride: int,
+) -> None:
+    """The one matrix kernel. Both of `left`'s strides are free, so it may be a transpose."""
+    _tiles(
+        Matrix(left, rows, depth, left_stride),
+        left_step,
+        Matrix(right, depth, width, right_stride),
+        Matrix(start, rows, width, start_stride),
+        Matrix(out, rows, width, out_stride),
+    )
+
+
+@primitive()
+def _multiply_row(e: Emitter, x: Value, w: Any, start: Value, out: Value) -> None:
+    """A single row has too few sums to hide an addition's latency, so each is split several ways."""
+    with e.loop(0, w.columns, e.panel) as column:
+        weights = w.data + column * w.rows
+        for vectors in e.cases(e.minimum(e.padded(w.columns - column), e.panel) // e.lanes, WIDTHS):
+            ways, width = 4 if vectors <= 2 else 2, vectors * e.lanes
+            sums = [[Variable(value) for value in _load_row(e, start + column, vectors)]]
+            sums += [[Variable(e.vector(0)) for _ in range(vectors)] for _ in range(ways - 1)]
+            whole = w.rows & -ways
+            with e.loop(0, whole, ways, may_be_empty=True) as k:
+                for way in range(ways):
+                    _accumulate(
+                        e, sums[way], x + k + way, _load_row(e, weights + k * width + way * width, vectors)
+                    )
+            with e.loop(whole, w.rows, may_be_empty=True) as k:
+                _accumulate(e, sums[-1], x + k, _load_row(e, weights + k * width, vectors))
+            for v in range(vectors):
+                parts = [way[v].value for way in sums]
+                total = parts[0] + parts[1] if ways == 2 else (parts[0] + parts[1]) + (parts[2] + parts[3])
+                e.store(out + column + v * e.lanes, total)
+
+
+@inline
+def multiply(x: Matrix, w: Panels, start: Matrix, out: Matrix, single: bool) -> None:
+    """out = start + x · w. `single` says that there is one row and no other to agree with bit for bit."""
+    if single:
+        _multiply_row(x.data, w, start.data, out.data)
+        return
+    for k in range(0, w.rows, DEPTH_BLOCK):
+        depth = smaller(w.rows - k, DEPTH_BLOCK)
+        for column in range(0, w.columns, panel()):
+            width = smaller(padded(w.columns - column), panel())
+            weights = w.data + (column * w.rows + k * width)
+            multiply_panel(
+                out.rows, depth, width,
+                x.data + k, x.stride, 1,
+                weights, width,
+                start.data + column, start.stride,
+                out.data + column, out.stride,
+            )  # fmt: skip
+        start = out
+
+
+def _sum_each(e: Emitter, vectors: list[Value]) -> Value:
+    """One vector whose lane j is the sum of the lanes of vector j."""
+    even, odd = range(0, 2 * e.lanes, 2), range(1, 2 * e.lanes, 2)
+    for _ in range(e.lanes.bit_length() - 1):
+        pairs = zip(vectors[::2], vectors[1::2] or [e.vector(0)], strict=True)
+        vectors = [a.shuffle(even, b) + a.shuffle(odd, b) for a, b in pairs]
+    return vectors[0]
+
+
+@primitive()
+def multiply_transposed(e: Emitter, x: Any, w: Any, start: Any, out: Any) -> None:
+    """out = start + x · wᵀ, by dot products. It may read, and ignore, a few rows beyond w."""
+    sizes = [1 << power for power in range(e.lanes.bit_length())]
+    depth = e.padded(w.columns)
+    with e.loop(0, w.rows, e.lanes) as first:
+        count, size = w.rows - first, e.integer(e.lanes)
+        for smaller_size in reversed(sizes[:-1]):
+            size = e.where(count <= smaller_size, smaller_size, size)
+        for group in e.cases(size, sizes):
+            with e.loop(0, out.rows) as row:
+                sums = [Variable(e.vector(0)) for _ in range(group)]
+                with e.loop(0, depth, e.panel) as column:
+                    width = e.minimum(depth - column, e.panel)
+                    with e.loop(0, width, e.lanes) as k:
+                        vector = e.load(x.data + row * x.stride + column + k)
+                        weights = w.data + (column * w.rows + first * width + k)
+                        for total in sums:
+                            total.value += vector * e.load(weights)
+                            weights += width
+                result = e.load(start.data + row * start.stride + first) + _sum_each(
+                    e, [s.value for s in sums]
+                )
+                e.store(out.data + row * out.stride + first, e.where(e.first_lanes(count), result, 0))
+
+
+@primitive()
+def outer_product(e: Emitter, left: Value, right: Value, out: Any) -> None:
+    """out = left ⊗ right, for one panel."""
+    for vectors in e.cases(out.columns // e.lanes, WIDTHS):
+        row = _load_row(e, right, vectors)
+        with e.loop(0, out.rows) as k:
+            factor = e.vector(e.load_scalar(left + k))
+            for v, vector in enumerate(row):
+                e.store(out.data + k * (vectors * e.lanes) + v * e.lanes, factor * vector)
+
+
+@primitive()
+def _transpose_square(e: Emitter, source: Value, source_stride: Value, out: Value, out_stride: Value) -> None:
+    half = e.lanes // 2
+    low = [lane + side for lane in range(half) for side in (0, e.lanes)]
+    high = [lane + half for lane in low]
+    rows = [e.load(source + row * source_stride) for row in range(e.lanes)]
+    for _ in range(half.bit_length()):
+        rows = [rows[i].shuffle(picks, rows[i + half]) for i in range(half) for picks in (low, high)]
+    for row, vector in enumerate(rows):
+        e.store(out + row * out_stride, vector)
+
+
+@inline
+def transpose_into(part: Matrix, first_row: int, first_column: int, out: Panels) -> None:
+    """Write a part of a matrix into its transpose, whose padding may get numbers from beyond the part."""
+    for row in range(0, part.rows, lanes()):
+        within = (first_row + row) & (panel() - 1)
+        start = first_row + row - within
+        width = smaller(padded(out.columns - start), panel())
+        for column in range(0, part.columns, lanes()):
+            corner = out.data + (start * out.rows + (first_column + column) * width + within)
+            _transpose_square(part.data + (row * part.stride + column), part.stride, corner, width)

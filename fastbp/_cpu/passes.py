@@ -1,0 +1,120 @@
+"""The forward pass, the loss and delta propagation through a whole network, on some rows of a workspace."""
+
+from typing import Any, NamedTuple
+
+from fastbp._cpu.layers import (
+    Rows,
+    activation_backward,
+    activation_forward,
+    affine_backward,
+    affine_forward,
+    bias_unfed_sums,
+    view,
+)
+from fastbp._cpu.matrix import Column, fill, map_vectors
+from fastbp._cpu.time_loop import Steps, carry_of, run_cell
+from fastbp._cpu.vector_math import VectorMath
+from fastbp._formulas.losses import BINARY_ENTROPY, CROSS_ENTROPY, FORMULAS, GIVEN
+from fastbp._native.compiler import inline, kernel, primitive
+from fastbp._native.emitter import Emitter, Value, Variable
+from fastbp._native.records import Reals
+from fastbp._native.system import as_ints, as_reals
+from fastbp._tables import Model
+
+LOSSES = list(FORMULAS.values())
+UNSCORED = -1.0  # as a row's weight
+
+
+class Score(NamedTuple):
+    loss: float  # summed with the weights
+    weight: float
+    targets: float
+
+
+@inline
+def no_steps() -> Steps:
+    return Steps(as_ints(0), 0, 0)
+
+
+@inline
+def forward(model: Model, rows: Rows, steps: Steps) -> None:
+    for index in range(model.stage_count):
+        stage = model.stages[index]
+        affine_forward(model, stage, rows)
+        if steps.offsets and stage.unfold:
+            bias_unfed_sums(model, stage, rows)
+            run_cell(stage.unfold, model, as_reals(0), stage, rows, steps)
+        else:
+            activation_forward(stage, rows)
+
+
+@inline
+def backward(model: Model, mirror: Reals, rows: Rows, steps: Steps, loss: int, to_inputs: bool) -> None:
+    """Pass the outputs' deltas back, leaving each stage's `d_sums`."""
+    at_sums = is_entropy(loss)
+    for index in range(model.stage_count - 1, -1, -1):
+        stage = model.stages[index]
+        if steps.offsets and stage.fold:
+            run_cell(stage.fold, model, mirror, stage, rows, steps)
+        elif not at_sums:
+            activation_backward(stage, rows)
+        at_sums = False
+        if index or to_inputs:
+            affine_backward(model, mirror, stage, rows)
+
+
+@kernel
+def forward_rows(model: Model, rows: Rows, steps: Steps) -> None:
+    forward(model, Rows(rows.memory, rows.capacity, rows.first, rows.total, False), steps)
+
+
+@kernel
+def backward_rows(model: Model, mirror: Reals, rows: Rows, steps: Steps, loss: int, to_inputs: bool) -> None:
+    backward(
+        model, mirror, Rows(rows.memory, rows.capacity, rows.first, rows.total, False), steps, loss, to_inputs
+    )
+
+
+@inline
+def clear_carries(model: Model, memory: Reals, capacity: int, sequences: int) -> None:
+    for index in range(model.stage_count):
+        if model.stages[index].unfold:
+            fill(carry_of(model.stages[index], memory, capacity, sequences), 0.0)
+
+
+@inline
+def is_entropy(loss: int) -> bool:
+    return (loss == BINARY_ENTROPY) | (loss == CROSS_ENTROPY)
+
+
+@primitive(Score)
+def _score(e: Emitter, loss: Value, gain: Value, operands: Any, deltas: Any) -> list[Value]:
+    totals = [Variable(gain.like(0)) for _ in Score._fields]
+    for option in e.cases(loss, range(GIVEN + 1)):
+
+        def weigh(y: Value, target: Value, s: Value, weight: Value, option: int = option) -> list[Any]:
+            if option == GIVEN:
+                return [e.where(weight >= 0, target, 0), 0, 0, 0]
+            value, slope = LOSSES[option](VectorMath(e), y, target, s, e.vector(gain))
+            scored = (target == target) & (weight >= 0)
+            return [e.where(scored, term, 0) for term in (weight * slope, weight * value, weight, 1)]
+
+        for total, part in zip(totals, map_vectors(e, weigh, operands, [deltas], sums=3), strict=True):
+            total.value = part
+    return [total.value for total in totals]
+
+
+@inline
+def score(model: Model, rows: Rows, weights: Column, loss: int, with_deltas: bool) -> Score:
+    """Compare the outputs with the targets. A NaN target, or an unscored row, adds nothing."""
+    targets = view(rows, model.targets)
+    operands = (view(rows, model.y), targets, view(rows, model.last_sums), weights)
+    total = _score(loss, model.last_gain, operands, view(rows, model.dy) if with_deltas else targets)
+    if loss == CROSS_ENTROPY:  # a sample counts once, however many classes there are
+        return Score(total.loss, total.weight / model.outputs, total.targets / model.outputs)
+    return total
+
+
+@kernel
+def score_rows(model: Model, rows: Rows, weights: Column, loss: int, with_deltas: bool) -> Score:
+    return score(model, rows, weights, loss, with_deltas)

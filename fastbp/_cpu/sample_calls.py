@@ -1,0 +1,200 @@
+"""The entries that take one sample: `step` and `jacobian`. Their scratch is on the stack, so they are re-entrant."""
+
+import math
+
+from fastbp import _faults as faults
+from fastbp._cpu.binding import attach, bind_vector, check_kind
+from fastbp._cpu.gather import move_states, read_inputs, write_outputs
+from fastbp._cpu.layers import Rows, view
+from fastbp._cpu.matrix import fill
+from fastbp._cpu.passes import backward, clear_carries, forward, no_steps
+from fastbp._cpu.sources import Source, locate, steps_from, write_number
+from fastbp._cpu.time_loop import Steps
+from fastbp._formulas.losses import GIVEN
+from fastbp._native.bridge import ABSENT, Array, Call, refuse
+from fastbp._native.compiler import inline, kernel
+from fastbp._native.records import ALIGNMENT, Record
+from fastbp._native.system import (
+    align,
+    allocate,
+    as_ints,
+    as_reals,
+    free,
+    itemsize,
+    padded,
+    stack_bytes,
+    unset,
+)
+from fastbp._tables import Model
+
+STACK_LIMIT = 256 * 1024  # bytes; half of the smallest stack that common systems give a thread
+
+
+class Scratch(Record):
+    """One sample's workspace. The caller gives it `stack_bytes(on_stack(...))`, as only the caller can."""
+
+    first_offset: int  # the three offsets of a single step
+    second_offset: int
+    third_offset: int
+    size: int
+    heap: int
+
+
+@inline
+def on_stack(scratch: Scratch, model: Model, width: int) -> int:
+    scratch.size = width * itemsize() * (2 if model.state_size else 1)  # a second row for the next state
+    return scratch.size if scratch.size <= STACK_LIMIT else 0
+
+
+@inline
+def open_scratch(scratch: Scratch, model: Model, stack: int) -> Rows:
+    """The rows' memory is null if there is none to be had."""
+    scratch.heap = 0
+    if scratch.size > STACK_LIMIT:
+        scratch.heap = allocate(scratch.size + ALIGNMENT)
+        stack = align(scratch.heap)
+    return Rows(as_reals(stack), 2 if model.state_size else 1, 0, 1, True)
+
+
+@inline
+def close_scratch(scratch: Scratch) -> None:
+    if scratch.heap:
+        free(scratch.heap)
+
+
+@inline
+def one_step(scratch: Scratch) -> Steps:
+    scratch.first_offset, scratch.second_offset, scratch.third_offset = 0, 1, 1
+    return Steps(as_ints(scratch), 0, 1)
+
+
+@inline
+def forward_sample(model: Model, scratch: Scratch, rows: Rows, state: Source) -> None:
+    """From the inputs in the workspace. The next state is left in the carries."""
+    if model.state_size:
+        _forward_step(model, rows, one_step(scratch), state)
+    else:
+        forward(model, Rows(rows.memory, 1, 0, 1, True), no_steps())
+
+
+@kernel
+def _forward_step(model: Model, rows: Rows, steps: Steps, state: Source) -> None:
+    rows = Rows(rows.memory, 2, 0, 1, True)
+    move_states(model, steps_from(state, 0, 0), rows, False)
+    forward(model, rows, steps)
+
+
+@kernel
+def store_state(model: Model, rows: Rows, state: Source) -> None:
+    move_states(model, steps_from(state, 0, 0), Rows(rows.memory, 2, 0, 1, True), True)
+
+
+@inline
+def _bind_sample(model: Model, call: Call, x: Source, state: Source, advances: bool) -> int:
+    code = bind_vector(call, faults.X, call.arrays[0], x, model.inputs, False)
+    if code:
+        return code
+    if call.arrays[2].kind != ABSENT:
+        return bind_vector(call, faults.STATE, call.arrays[2], state, model.state_size, advances)
+    return refuse(call, faults.NO_STATE, faults.STATE, 0, 0, 0) if model.state_size else faults.OK
+
+
+@kernel
+def step(model: Model, call: Call) -> int:
+    """Takes x, out and state."""
+    x, out, state, scratch = unset(Source), unset(Source), unset(Source), unset(Scratch)
+    code = _bind_sample(model, call, x, state, True)
+    if not code:
+        code = bind_vector(call, faults.OUT, call.arrays[1], out, model.outputs, True)
+    if code:
+        return code
+    rows = open_scratch(scratch, model, stack_bytes(on_stack(scratch, model, model.forward_width)))
+    if not rows.memory:
+        return refuse(call, faults.TOO_LARGE, faults.X, scratch.size // 10**6, 0, 0)
+    read_inputs(model, steps_from(x, 0, 0), 0, rows)
+    forward_sample(model, scratch, rows, state)
+    if model.state_size:
+        store_state(model, rows, state)
+    write_outputs(model, rows, steps_from(out, 0, 0))
+    close_scratch(scratch)
+    return faults.OK
+
+
+@inline
+def _bind_jacobian(model: Model, call: Call, array: Array, out: Source) -> int:
+    code = check_kind(call, faults.OUT, array, True)
+    rows, columns = model.outputs + model.state_size, model.inputs + model.state_size
+    if not code and (array.ndim != 2 or array.axes[0].size != rows or array.axes[1].size != columns):
+        return refuse(call, faults.JACOBIAN_SHAPE, faults.OUT, rows, columns, 0)
+    if not code:
+        attach(array, out, 0, 1)
+    return code
+
+
+@inline
+def _seed(model: Model, rows: Rows, target: int) -> None:
+    """Set the delta of one output, or of one number of the next state, to 1, and all others to 0."""
+    dy = view(rows, model.dy)
+    fill(dy, 0.0)
+    if target < model.outputs:
+        dy.data[target] = 1.0
+    clear_carries(model, rows.memory, rows.capacity, 1)
+    for index in range(model.stage_count):
+        stage = model.stages[index]
+        place, units = target - model.outputs - stage.state_at, stage.carry.columns
+        if 0 <= place < stage.sections * units:
+            view(rows, stage.carry).data[place // units * padded(units) + place % units] = 1.0
+
+
+@inline
+def _write_derivatives(model: Model, rows: Rows, out: Source, target: int) -> None:
+    factor = model.output_units.scale[target] if model.output_units.active and target < model.outputs else 1.0
+    at, dx = locate(out, 0, target), view(rows, model.dx).data
+    for column in range(model.inputs):
+        per_unit = model.input_units.reciprocal[column] if model.input_units.active else 1.0
+        write_number(out.kind, at, dx[column] * factor * per_unit)
+        at += out.column_stride
+    for index in range(model.stage_count):
+        carry = view(rows, model.stages[index].carry)
+        for section in range(model.stages[index].sections):
+            for unit in range(carry.columns):
+                write_number(out.kind, at, carry.data[section * padded(carry.columns) + unit] * factor)
+                at += out.column_stride
+
+
+@kernel
+def jacobian(model: Model, call: Call) -> int:
+    """Takes x, out and state. Each row is one backward pass."""
+    x, out, state, scratch = unset(Source), unset(Source), unset(Source), unset(Scratch)
+    code = _bind_sample(model, call, x, state, False)
+    if not code:
+        code = _bind_jacobian(model, call, call.arrays[1], out)
+    if code:
+        return code
+    rows = open_scratch(scratch, model, stack_bytes(on_stack(scratch, model, model.width)))
+    if not rows.memory:
+        return refuse(call, faults.TOO_LARGE, faults.X, scratch.size // 10**6, 0, 0)
+    read_inputs(model, steps_from(x, 0, 0), 0, rows)
+    for target in range(model.outputs + model.state_size):
+        if not target or model.state_size:  # a cell's deltas replace what its forward pass saved
+            forward_sample(model, scratch, rows, state)
+        _seed(model, rows, target)
+        backward(model, as_reals(0), rows, one_step(scratch), GIVEN, True)
+        _write_derivatives(model, rows, out, target)
+    close_scratch(scratch)
+    return faults.OK
+
+
+@kernel
+def fill_with_nan(array: Array) -> None:
+    """Mark a refused call's `out`, since `prange` can lose the exception."""
+    if array.ndim > 3 or check_kind(unset(Call), faults.OUT, array, True):
+        return
+    for axis in range(array.ndim, 3):
+        array.axes[axis].size, array.axes[axis].stride = 1, 0
+    first, second, third = array.axes[0], array.axes[1], array.axes[2]
+    for i in range(first.size):
+        for j in range(second.size):
+            for k in range(third.size):
+                at = array.address + i * first.stride + j * second.stride + k * third.stride
+                write_number(array.kind, at, math.nan)

@@ -1,0 +1,165 @@
+"""Checks the values of training data before anything is changed, and finds the mean weight."""
+
+import math
+
+from fastbp import _faults as faults
+from fastbp._cpu.binding import Data, length_of
+from fastbp._cpu.passes import is_entropy
+from fastbp._cpu.sources import (
+    Picks,
+    Source,
+    Survey,
+    Units,
+    locate,
+    picked,
+    read_number,
+    same_units,
+    steps_from,
+    survey,
+    to_scaled,
+)
+from fastbp._formulas.losses import CROSS_ENTROPY, SSE
+from fastbp._native.bridge import Call, refuse
+from fastbp._native.compiler import inline, kernel
+from fastbp._native.system import is_finite, larger, smaller
+from fastbp._tables import Model
+
+SUM_TOLERANCE = 1e-3  # for probabilities that were rounded for a file, or computed in float32
+
+
+@kernel
+def _survey(picks: Picks, units: Units, rows: int, columns: int) -> Survey:
+    return survey(picks, units, rows, columns)
+
+
+@inline
+def _is_bad(found: Survey, code: int) -> bool:
+    if code == faults.NOT_A_PROBABILITY:
+        return found.lowest < 0.0 or found.highest > 1.0
+    if code == faults.NOT_FINITE and found.nans:
+        return True
+    return not (is_finite(found.lowest) and is_finite(found.highest))
+
+
+@inline
+def _refuse_at(
+    call: Call, code: int, argument: int, data: Data, sequence: int, step: int, column: int
+) -> int:
+    return refuse(call, code, argument, sequence if data.batched else -1, step, column)
+
+
+@kernel
+def _find_bad(
+    call: Call,
+    code: int,
+    argument: int,
+    data: Data,
+    source: Source,
+    units: Units,
+    sequence: int,
+    columns: int,
+) -> int:
+    """Name the first number of a sequence that fails the test that `code` stands for."""
+    for step in range(length_of(data, sequence)):
+        for column in range(columns):
+            at = locate(source, sequence, step) + column * source.column_stride
+            own_units = Units(units.offset + column, units.factor + column) if units.factor else units
+            # As a strided row, so that nothing past this column's units is read.
+            if _is_bad(
+                _survey(Picks(source.kind, at, 0, steps_from(source, 0, 0).index, -1), own_units, 1, 1), code
+            ):
+                return _refuse_at(call, code, argument, data, sequence, step, column)
+    return _refuse_at(call, code, argument, data, sequence, -1, -1)
+
+
+@kernel
+def _count_classes(model: Model, call: Call, data: Data, sequence: int, step: int) -> int:
+    """1 if this step has a class or a distribution, 0 if it is missing, or minus a fault's code."""
+    start, total = locate(data.y, sequence, step), 0.0
+    for column in range(1 if data.labels else model.outputs):
+        total += read_number(data.y.kind, start + column * data.y.column_stride)
+    if total != total:
+        return 0
+    if data.labels:
+        if 0.0 <= total < model.outputs and total == int(total):
+            return 1
+    elif abs(total - 1.0) <= SUM_TOLERANCE:
+        return 1
+    code = faults.NOT_A_CLASS if data.labels else faults.NOT_A_DISTRIBUTION
+    return -_refuse_at(call, code, faults.Y, data, sequence, -1 if model.last_only else step, -1)
+
+
+@kernel
+def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: int, stride: int) -> int:
+    """Sets `call.value` to the number of scored targets.
+
+    Steps before `washout` are not scored, nor those before the last `stride` of the first `window`.
+    """
+    x_units, y_units = to_scaled(model.input_units), to_scaled(model.output_units)
+    y_fault = faults.NOT_A_PROBABILITY if is_entropy(loss) else faults.INFINITE_TARGET
+    targets, weight = 0, 0.0
+    for sequence in range(data.sequences if data.total else 0):
+        length = length_of(data, sequence)
+        if not length:
+            continue
+        if _is_bad(
+            _survey(steps_from(data.x, sequence, 0), x_units, length, model.inputs), faults.NOT_FINITE
+        ):
+            return _find_bad(call, faults.NOT_FINITE, faults.X, data, data.x, x_units, sequence, model.inputs)
+        with_target = length - 1 if model.last_only else 0
+        scored = smaller(larger(larger(washout, smaller(length, window) - stride), with_target), length)
+        present = 0
+        for part in range(0 if data.labels else 2):  # the unscored steps, then the scored
+            start, stop = (scored, length) if part else (with_target, scored)
+            if start < stop:
+                found = _survey(steps_from(data.y, sequence, start), y_units, stop - start, model.outputs)
+                if _is_bad(found, y_fault):
+                    return _find_bad(call, y_fault, faults.Y, data, data.y, y_units, sequence, model.outputs)
+                present = part * ((stop - start) * model.outputs - found.nans)
+        if not data.weights.kind and loss != CROSS_ENTROPY:
+            targets += present
+            continue
+
+        is_complete = present == (length - scored) * model.outputs
+        weights = steps_from(data.weights, sequence, 0) if data.weights.kind else steps_from(data.x, 0, 0)
+        for step in range(length):
+            own = read_number(weights.kind, picked(weights, step)) if data.weights.kind else 1.0
+            if not 0.0 <= own < math.inf:
+                place = step if weights.stride else -1
+                return _refuse_at(call, faults.BAD_WEIGHT, faults.WEIGHTS, data, sequence, place, -1)
+            if step < with_target:
+                continue
+            count = model.outputs
+            if loss == CROSS_ENTROPY:
+                count = _count_classes(model, call, data, sequence, step)
+                if count < 0:
+                    return -count
+            elif not is_complete:
+                count -= _survey(steps_from(data.y, sequence, step), same_units(), 1, count).nans
+            if step >= scored:
+                targets, weight = targets + count, weight + count * own
+
+    call.value = targets
+    if data.weights.kind and targets:
+        if not weight:
+            return refuse(call, faults.ZERO_WEIGHTS, faults.WEIGHTS, 0, 0, 0)
+        if not (is_finite(weight) and is_finite(targets / weight)):
+            return refuse(call, faults.HUGE_WEIGHTS, faults.WEIGHTS, 0, 0, 0)
+        data.weight_factor = 1.0 if loss == SSE else targets / weight
+    return faults.OK
+
+
+@inline
+def scan_whole(model: Model, call: Call, data: Data, loss: int, washout: int) -> int:
+    return scan(model, call, data, loss, washout, 0, 0)
+
+
+@inline
+def check_state(model: Model, call: Call, data: Data, argument: int) -> int:
+    state = data.state
+    for sequence in range(data.sequences if state.kind and model.state_size else 0):
+        if _is_bad(
+            _survey(steps_from(state, sequence, 0), same_units(), 1, model.state_size), faults.NOT_FINITE
+        ):
+            return _refuse_at(call, faults.NOT_FINITE, argument, data, sequence, -1, -1)
+    return faults.OK

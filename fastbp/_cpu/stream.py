@@ -1,0 +1,220 @@
+"""`observe`: learning from one sample at a time, in constant memory."""
+
+from typing import Any
+
+from fastbp import _faults as faults
+from fastbp._cpu.batch import run_blocks, take_all_data, use_states
+from fastbp._cpu.binding import Data, bind_vector
+from fastbp._cpu.gather import read_inputs, read_targets, write_outputs
+from fastbp._cpu.job import reserve
+from fastbp._cpu.layers import Rows, view, weight_gradients
+from fastbp._cpu.learner import SLIDING, Learner, claim, refuse_plainly, unclaim
+from fastbp._cpu.matrix import Column, Matrix, copy, map_vectors
+from fastbp._cpu.optimize import learn
+from fastbp._cpu.passes import backward, is_entropy, no_steps, score
+from fastbp._cpu.sample_calls import (
+    Scratch,
+    close_scratch,
+    forward_sample,
+    on_stack,
+    open_scratch,
+    store_state,
+)
+from fastbp._cpu.scan import scan_whole
+from fastbp._cpu.schedule import advance_contexts
+from fastbp._cpu.sources import Source, own_kind, steps_from
+from fastbp._formulas.losses import CROSS_ENTROPY, SSE
+from fastbp._native.bridge import ABSENT, FLOAT64, Call
+from fastbp._native.compiler import inline, kernel, primitive
+from fastbp._native.emitter import Emitter, Value
+from fastbp._native.records import Reals
+from fastbp._native.system import (
+    address,
+    as_reals,
+    clear_bytes,
+    copy_bytes,
+    flush_denormals,
+    is_finite,
+    itemsize,
+    larger,
+    local,
+    padded,
+    restore_mode,
+    size_of,
+    stack_bytes,
+    unset,
+)
+
+
+@primitive(bool)
+def _all_finite(e: Emitter, row: Any) -> Value:
+    return map_vectors(e, lambda value: [value * 0], [row], [], sums=1, masked=False)[0] == 0
+
+
+@inline
+def _bind(learner: Learner, call: Call, sample: Data) -> int:
+    model, y = learner.model, call.arrays[1]
+    if not learner.stream.capacity:
+        return refuse_plainly(call, faults.NO_STREAM, 0)
+    sample.labels = learner.loss == CROSS_ENTROPY and (
+        y.ndim == 0 or (y.axes[0].size == 1 and model.outputs > 1)
+    )
+    sample.is_scaled, sample.out.kind = 0, ABSENT
+    code = bind_vector(call, faults.X, call.arrays[0], sample.x, model.inputs, False)
+    if not code:
+        code = bind_vector(call, faults.Y, y, sample.y, 1 if sample.labels else model.outputs, False)
+    if not code and call.arrays[2].kind != ABSENT:
+        code = bind_vector(call, faults.OUT, call.arrays[2], sample.out, model.outputs, True)
+    return code
+
+
+@inline
+def _check_values(learner: Learner, call: Call, sample: Data, rows: Rows) -> int:
+    model = learner.model
+    if (
+        not is_entropy(learner.loss)
+        and _all_finite(view(rows, model.x))
+        and _all_finite(view(rows, model.targets))
+    ):
+        return faults.OK
+    sample.batched, sample.sequences, sample.lengths, sample.longest, sample.total = 0, 1, 0, 1, 1
+    sample.weights.kind = ABSENT
+    return scan_whole(model, call, sample, learner.loss, 0)
+
+
+@inline
+def _describe_buffer(source: Source, rows: Reals, columns: int) -> None:
+    source.kind, source.address, source.starts = own_kind(), address(rows), 0
+    source.step_stride, source.column_stride = padded(columns) * itemsize(), itemsize()
+
+
+@inline
+def _pending_row(rows: Reals, index: int, columns: int) -> Matrix:
+    return Matrix(rows + index * padded(columns), 1, columns, 0)
+
+
+@inline
+def _drop_pending(rows: Reals, columns: int, dropped: int, kept: int) -> None:
+    copy_bytes(rows + dropped * padded(columns), rows, kept * padded(columns) * itemsize())
+
+
+@kernel
+def _learn_from_pending(learner: Learner, call: Call) -> int:
+    """One update from a full buffer, whose last row is not yet counted as pending."""
+    model, job, data, stream = learner.model, learner.job, learner.data, learner.stream
+    count, state_bytes = stream.capacity, model.state_size * 8
+    code = reserve(call, job, 1 if model.state_size else count, count if model.state_size else 1, count, 1)
+    if code:
+        return code
+    clear_bytes(data, size_of(Data))
+    _describe_buffer(data.x, stream.x, model.inputs)
+    _describe_buffer(data.y, stream.y, model.outputs)
+    data.sequences, data.longest, data.total, data.is_scaled = 1, count, count, 1
+    kept = count - learner.stride if learner.truncation == SLIDING else 0
+    take_all_data(job, larger(learner.washout - (stream.seen + 1 - count), kept))
+    if model.state_size:
+        copy_bytes(stream.context, job.states.address, state_bytes)
+        use_states(job.state_in, job.states)
+        use_states(job.state_out, job.states)
+        if learner.truncation == SLIDING:
+            job.state_out.kind = ABSENT
+    run_blocks(job)
+    code = learn(call, learner, job, True)
+    if code:
+        return code
+    if learner.truncation == SLIDING:
+        job.lanes.steps = learner.stride
+        advance_contexts(job)
+        _drop_pending(stream.x, model.inputs, learner.stride, kept)
+        _drop_pending(stream.y, model.outputs, learner.stride, kept)
+    copy_bytes(job.states.address, stream.context, state_bytes)
+    stream.pending = kept
+    return faults.OK
+
+
+@inline
+def _learn_from_sample(learner: Learner, call: Call, rows: Rows) -> int:
+    """At a batch size of 1 the prediction was the update's forward pass."""
+    code = reserve(call, learner.job, 1, 1, 1, 1)
+    if code:
+        return code
+    backward(learner.model, as_reals(0), rows, no_steps(), learner.loss, False)
+    weight_gradients(learner.model, rows, learner.job.gradient, False)
+    return learn(call, learner, learner.job, True)
+
+
+@inline
+def _observe(learner: Learner, call: Call, sample: Data, scratch: Scratch, rows: Rows) -> int:
+    model, job, stream, state = learner.model, learner.job, learner.stream, local(Source)
+    read_inputs(model, steps_from(sample.x, 0, 0), 0, rows)
+    read_targets(model, sample, steps_from(sample.y, 0, 0), learner.loss, rows)
+    code = _check_values(learner, call, sample, rows)
+    if code:
+        return code
+    copy(view(rows, model.x), _pending_row(stream.x, stream.pending, model.inputs))
+    copy(view(rows, model.targets), _pending_row(stream.y, stream.pending, model.outputs))
+
+    state.kind, state.address, state.column_stride = FLOAT64, address(stream.state), 8
+    forward_sample(model, scratch, rows, state)
+    rows.memory[0], loss = 1.0, 0.0  # the plan's ONES, and this sample's weight
+    if stream.seen >= larger(
+        learner.washout, learner.length - learner.stride if learner.truncation == SLIDING else 0
+    ):
+        job.loss_sum, job.weight_sum, job.targets = score(
+            model, rows, Column(rows.memory, 0), learner.loss, True
+        )
+        loss = job.loss_sum if learner.loss == SSE or job.targets == 0.0 else job.loss_sum / job.targets
+    if not is_finite(loss):
+        return refuse_plainly(call, faults.DIVERGED, learner.progress.updates + 1)
+
+    if stream.pending + 1 < stream.capacity:
+        stream.pending += 1
+    else:
+        mode = flush_denormals()
+        if stream.capacity == 1 and not model.state_size:
+            code = _learn_from_sample(learner, call, rows)
+        else:
+            code = _learn_from_pending(learner, call)
+        restore_mode(mode)
+        if code:
+            return code
+    if model.state_size:
+        store_state(model, rows, state)
+    if sample.out.kind:
+        write_outputs(model, rows, steps_from(sample.out, 0, 0))
+    stream.seen, call.value = stream.seen + 1, loss
+    return faults.OK
+
+
+@kernel
+def observe(learner: Learner, call: Call) -> int:
+    """Takes x, y and out."""
+    model, sample, scratch = learner.model, unset(Data), unset(Scratch)
+    code = _bind(learner, call, sample)
+    if code:
+        return code
+    rows = open_scratch(scratch, model, stack_bytes(on_stack(scratch, model, model.width)))
+    if not rows.memory:
+        return refuse_plainly(call, faults.TOO_LARGE, scratch.size // 10**6)
+    claimed = claim(model)
+    code = (
+        refuse_plainly(call, faults.BUSY, 0)
+        if claimed < 0
+        else _observe(learner, call, sample, scratch, rows)
+    )
+    unclaim(model, claimed)
+    close_scratch(scratch)
+    return code
+
+
+@kernel
+def reset(learner: Learner, call: Call) -> int:
+    model, stream = learner.model, learner.stream
+    claimed = claim(model)
+    if claimed < 0:
+        return refuse_plainly(call, faults.BUSY, 0)
+    stream.seen = stream.pending = 0
+    clear_bytes(stream.state, model.state_size * 8)
+    clear_bytes(stream.context, model.state_size * 8)
+    unclaim(model, claimed)
+    return faults.OK

@@ -1,0 +1,108 @@
+"""Elementary functions on whole vectors: the `xp` that formulas get on the CPU."""
+
+import functools
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from fastbp._native.emitter import INT, INT32, SINGLE, Emitter, Value, Variable
+
+LN2 = Fraction("0.6931471805599453094172321214581765680755")
+HALF_PI = Fraction("1.5707963267948966192313216916397514420986")
+
+
+def _split(constant: Fraction, bits: int, parts: int) -> list[float]:
+    """Floats that sum to the constant. All but the last are short, so their small multiples are exact."""
+    if parts == 1:
+        return [float(constant)]
+    unit = Fraction(2) ** (math.frexp(constant)[1] - bits)
+    head = round(constant / unit) * unit
+    return [float(head), *_split(constant - head, bits, parts - 1)]
+
+
+@functools.cache
+def _exp_tail(terms: int) -> list[float]:
+    """(exp(r) - 1 - r) / r² for |r| ≤ ln(2) / 2: its Taylor series, economised to so many terms."""
+    taylor = np.polynomial.Polynomial([1 / math.factorial(k) for k in range(2, 18)])
+    chebyshev = taylor.convert(domain=[-0.35, 0.35], kind=np.polynomial.Chebyshev)
+    return list(chebyshev.truncate(terms).convert(kind=np.polynomial.Polynomial).coef)
+
+
+def _polynomial(x: Value, coefficients: Sequence[Any]) -> Value:
+    """Estrin's scheme, whose latency grows with the logarithm of the degree."""
+    while len(coefficients) > 1:
+        pairs = [coefficients[i : i + 2] for i in range(0, len(coefficients), 2)]
+        coefficients = [pair[0] if len(pair) == 1 else x * pair[1] + pair[0] for pair in pairs]
+        x = x * x
+    return coefficients[0]
+
+
+class VectorMath:
+    def __init__(self, e: Emitter) -> None:
+        self.e = e
+        self.where, self.minimum, self.maximum = e.where, e.minimum, e.maximum
+        self.single = e.real == SINGLE
+        self.mantissa, self.exponent_bias, self.bits = (23, 127, INT32) if self.single else (52, 1023, INT)
+        self.rounder = 1.5 * 2**self.mantissa  # adding it leaves a whole number in the low bits
+
+    def abs(self, x: Value) -> Value:
+        return self.e.math("fabs", x)
+
+    def sqrt(self, x: Value) -> Value:
+        return self.e.math("sqrt", x)
+
+    def _reduce(self, x: Value, parts: int) -> tuple[Value, Value]:
+        """2ⁿ and r, such that x = n·ln(2) + r."""
+        shifted = x * float(1 / LN2) + (self.rounder + self.exponent_bias)
+        n = shifted - (self.rounder + self.exponent_bias)
+        for part in _split(LN2, self.mantissa // 2, parts):
+            x = x - n * part
+        return (shifted.reinterpret(self.bits) << self.mantissa).reinterpret(self.e.real), x
+
+    def exp(self, x: Value) -> Value:
+        # At these limits 2ⁿ is 0 and infinity.
+        lowest, highest = -self.exponent_bias * float(LN2), (self.exponent_bias + 1) * float(LN2)
+        power, r = self._reduce(self.minimum(self.maximum(x, lowest), highest), parts=2)
+        return power * _polynomial(r, [1, 1, *_exp_tail(5 if self.single else 10)])
+
+    def tanh(self, x: Value) -> Value:
+        """From exp(2x) - 1, so it is accurate near 0 and never leaves [-1, 1]."""
+        limit = 20 if self.single else 40
+        power, r = self._reduce(self.minimum(self.maximum(x + x, -limit), limit), parts=1)
+        small = r * r * _polynomial(r, _exp_tail(5 if self.single else 10)) + r
+        return (power * small + (power - 1)) / (power * small + (power + 1))
+
+    def log1p(self, x: Value) -> Value:
+        """For x in [0, 1] only."""
+        z = x / (2 + x)
+        return z * _polynomial(z * z, [2 / (2 * k + 1) for k in range(7 if self.single else 17)])
+
+    def sin(self, x: Value) -> Value:
+        return self._wave(x, "sin")
+
+    def cos(self, x: Value) -> Value:
+        return self._wave(x, "cos")
+
+    def _wave(self, x: Value, name: str) -> Value:
+        # x = quarters·π/2 + r, with an even number of quarters for sin and an odd one for cos.
+        turns = x * (1 / math.pi)
+        shifted = (turns if name == "sin" else turns + 0.5) + self.rounder
+        quarters = (shifted - self.rounder) * 2 - (name == "cos")
+        r = x
+        for part in _split(HALF_PI, self.mantissa // 2, 3):
+            r = r - quarters * part
+        series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7 if self.single else 11)]
+        sine = self.minimum(self.maximum(r * _polynomial(r * r, series), -1), 1)
+        sign = shifted.reinterpret(self.bits) << self.bits.width - 1
+        result = Variable((sine.reinterpret(self.bits) ^ sign).reinterpret(self.e.real))
+
+        too_large = self.abs(x) > 2 ** (self.mantissa // 2 + 1)  # `quarters * part` would round
+        with self.e.when(self.e.any(too_large), likely=False), self.e.loop(0, self.e.lanes) as lane:
+            this_lane = self.e.first_lanes(lane + 1) ^ self.e.first_lanes(lane)
+            result.value = self.where(
+                too_large & this_lane, x.like(self.e.math(name, x.lane(lane))), result.value
+            )
+        return result.value

@@ -1,0 +1,38 @@
+"""`step` behind a plain C function pointer."""
+
+import ctypes
+
+from fastbp._cpu.sample_calls import fill_with_nan, step
+from fastbp._native.bridge import ABSENT, FLOAT64, Array, Call
+from fastbp._native.compiler import inline, kernel
+from fastbp._native.system import unset
+from fastbp._native.target import Precision
+from fastbp._tables import Model
+
+_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)
+
+
+@inline
+def _describe(array: Array, address: int, size: int) -> None:
+    array.kind, array.address, array.starts = FLOAT64 if address else ABSENT, address, 0
+    array.writable, array.ndim, array.axes.size, array.axes.stride = 1, 1, size, 8
+
+
+@kernel
+def _step_from_c(model: Model, x: int, out: int, state: int) -> None:
+    call = unset(Call)
+    _describe(call.arrays[0], x, model.inputs)
+    _describe(call.arrays[1], out, model.outputs)
+    _describe(call.arrays[2], state, model.state_size)
+    if step(model, call):  # a null pointer; C has no exceptions
+        fill_with_nan(call.arrays[1])
+
+
+class CFunction:
+    """`void (*)(void *context, const double *x, double *out, double *state)`. Keeps its network alive."""
+
+    def __init__(self, network: object, model: int, precision: Precision) -> None:
+        self.address: int = _step_from_c.address(precision)
+        self.context: int = model
+        self.ctypes = _SIGNATURE(self.address)
+        self.ctypes.network = network  # type: ignore[attr-defined]

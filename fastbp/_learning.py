@@ -1,0 +1,171 @@
+"""A trainer's compiled side: the `Learner` record, the memory that it points to, and copies of its state."""
+
+import contextlib
+import random
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastbp import _arrays, _checks, _faults
+from fastbp._bptt import Chunks, Sliding, Windows
+from fastbp._cpu import learner as records
+from fastbp._cpu.job import DIFFERENTIATE, Job, release
+from fastbp._formulas import losses
+from fastbp._native.records import address_of, aligned_zeros
+from fastbp._native.target import PRECISIONS
+from fastbp._network import Network, argument
+from fastbp._optimizers import Adam, Cosine
+from fastbp._plan import MEMORY
+from fastbp._settings import Settings
+from fastbp._storage import Contents
+
+_TRUNCATIONS = {Chunks: records.CHUNKS, Sliding: records.SLIDING, Windows: records.WINDOWS}
+_PROGRESS_FIELDS = ("updates", "beta1_power", "beta2_power", "random")
+
+
+class Examples(NamedTuple):
+    """Training data as entries take it."""
+
+    x: Any
+    y: Any
+    weights: Any
+    state: Any
+
+
+def examples_for(
+    network: Network, x: Any, y: Any, weights: Any, state: Any, many_passes: bool = False
+) -> Examples:
+    x = _arrays.as_inputs(x, network.inputs, network.state_size > 0)
+    y = _arrays.as_companion("y", y, x, per_step=network.readout == "all")
+    weights = None if weights is None else _arrays.as_companion("sample_weight", weights, x)
+    if many_passes:
+        x, y = _arrays.for_many_passes(x), _arrays.for_many_passes(y)
+    return Examples(argument(x), argument(y), argument(weights), state)
+
+
+def release_scratch(job: Job) -> None:
+    if job.memory:
+        release.callable(PRECISIONS["float64"])(address_of(job))
+
+
+class Learning:
+    def __init__(self, network: Network, settings: Settings, seed: int | None) -> None:
+        self.network, self.settings = network, settings
+        self.record = learner = records.Learner(network._address, losses.NAMES.index(settings.loss))
+        self.address = address_of(learner)
+        optimizer, bptt, model = settings.optimizer, settings.bptt, network._model
+        learner.batch_size = settings.batch_size or _checks.LARGEST_COUNT
+        learner.washout, learner.l2, learner.clip = settings.washout, settings.l2, settings.clip or 0.0
+        if bptt is not None:
+            learner.truncation = next(code for kind, code in _TRUNCATIONS.items() if isinstance(bptt, kind))
+            learner.length, learner.stride = bptt.length, getattr(bptt, "stride", 0)
+        if isinstance(optimizer, Adam):
+            learner.moment_count, (learner.beta1, learner.beta2) = 2, optimizer.betas
+            learner.epsilon, learner.weight_decay = optimizer.eps, optimizer.weight_decay
+        else:
+            learner.moment_count, learner.beta1 = int(optimizer.momentum > 0), optimizer.momentum
+            learner.nesterov = optimizer.nesterov
+        self.set_rate(optimizer.lr)
+        learner.progress = records.Progress(0, 1.0, 1.0, random.Random(seed).getrandbits(63))
+
+        memory = aligned_zeros((2 * learner.moment_count + 1) * model.size, network.dtype).reshape(
+            -1, model.size
+        )
+        self.moments, self._backup = memory[: learner.moment_count], memory[learner.moment_count :]
+        learner.moments, learner.backup = address_of(memory), address_of(self._backup)
+        self.states = np.zeros((2, model.state_size))  # the stream's state, then its context
+        learner.stream.state, learner.stream.context = address_of(self.states), address_of(self.states[1:])
+        self._pending: list[np.ndarray] = []
+
+        job = learner.job
+        job.model, job.data, job.goal, job.loss = (
+            network._address,
+            address_of(learner.data),
+            DIFFERENTIATE,
+            learner.loss,
+        )
+        weakref.finalize(self, release_scratch, job).atexit = False
+
+    def set_rate(self, rate: float | Cosine) -> None:
+        schedule = (rate.peak, rate.updates, rate.warmup) if isinstance(rate, Cosine) else (rate, 0, 0)
+        self.record.rate, self.record.schedule_length, self.record.warmup = schedule
+
+    def open_stream(self) -> None:
+        """Make room for the samples that `observe` keeps, if the settings allow a stream."""
+        network, bptt, stream = self.network, self.settings.bptt, self.record.stream
+        if network.state_size:
+            capacity = bptt.length if isinstance(bptt, Chunks | Sliding) else 0
+        else:
+            capacity = self.settings.batch_size or 0
+        widths = [network._plan.precision.padded(size) for size in (network.inputs, network.outputs)]
+        if stream.capacity or not 0 < capacity * sum(widths) * network.dtype.itemsize <= MEMORY // 2:
+            return
+        pending = [
+            aligned_zeros(capacity * width, network.dtype).reshape(capacity, width) for width in widths
+        ]
+        self._pending = vars(self).setdefault(
+            "_stream_memory", pending
+        )  # atomic, should two threads get here
+        stream.x, stream.y, stream.capacity = *map(address_of, self._pending), capacity
+
+    def reset_stream(self) -> None:
+        self.record.stream.seen = self.record.stream.pending = 0
+        self.states.fill(0)
+
+    @contextlib.contextmanager
+    def exclusively(self) -> Iterator[None]:
+        """Keep other threads from training the network."""
+        claimed = records.claim_for_python.callable(PRECISIONS["float64"])(self.network._address)
+        try:
+            if claimed < 0:
+                raise _faults.exception(_faults.BUSY, 0)
+            yield
+        finally:
+            if claimed > 0:
+                self.network._model.trainer_thread = 0
+
+    def snapshot(self) -> tuple[np.ndarray, np.ndarray, records.Progress]:
+        """The weights and the optimiser, for this process only."""
+        progress = records.Progress.from_buffer_copy(self.record.progress)
+        return self.network._weights.copy(), self.moments.copy(), progress
+
+    def roll_back(self, snapshot: tuple[np.ndarray, np.ndarray, records.Progress]) -> None:
+        self.network._weights[:], self.moments[:], self.record.progress = snapshot
+
+    def contents(self) -> Contents:
+        """All but the network and the settings, without padding."""
+        network, stream = self.network, self.record.stream
+        header = {name: getattr(self.record.progress, name) for name in _PROGRESS_FIELDS}
+        arrays = {"moments": self.moments[:, network._plan.places], "stream_states": self.states.copy()}
+        for index, (name, size) in enumerate((("pending_x", network.inputs), ("pending_y", network.outputs))):
+            rows = self._pending[index] if stream.pending else np.empty((0, size), network.dtype)
+            arrays[name] = rows[: stream.pending, :size].copy()
+        return Contents({**header, "steps_seen": stream.seen}, arrays)
+
+    def restore(self, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+        """Kernels trust what is set here, and it may come from a file."""
+        network, stream, pending = self.network, self.record.stream, len(arrays["pending_x"])
+        shape = (len(self.moments), network.parameter_count)
+        moments = network._checked_numbers("moments", arrays["moments"], shape)
+        shapes = [arrays[name].shape for name in ("stream_states", "pending_x", "pending_y")]
+        if pending:
+            self.open_stream()
+        if shapes != [self.states.shape, (pending, network.inputs), (pending, network.outputs)] or (
+            pending and pending >= stream.capacity
+        ):
+            raise ValueError("its stream does not suit its network and settings")
+        powers = [
+            _checks.real_number(name, header[name], least=0, below=1 + 1e-15)
+            for name in _PROGRESS_FIELDS[1:3]
+        ]
+        updates, seen = (
+            _checks.whole_number(name, header[name], least=0) for name in ("updates", "steps_seen")
+        )
+
+        self.record.progress = records.Progress(updates, *powers, header["random"])
+        self.moments[:, network._plan.places], self.states[:] = moments, arrays["stream_states"]
+        for rows, name in zip(self._pending, ("pending_x", "pending_y"), strict=False):
+            rows[:pending, : arrays[name].shape[1]] = arrays[name]
+        stream.seen, stream.pending = seen, pending

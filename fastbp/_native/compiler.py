@@ -1,0 +1,225 @@
+"""The three kinds of compiled function: `kernel`, `inline` and `primitive`.
+
+Each is written once and compiled on first use for float32 or float64.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from fastbp._native import cache, internals, target
+from fastbp._native.emitter import Emitter, Value
+from fastbp._native.numba_types import annotations, compiling_in, numba_type, precision
+from fastbp._native.target import Precision
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _Compiled:
+    """Something that compiled code can call."""
+
+    def resolve(self, *arguments: types.Type) -> tuple[types.Type, Sequence[types.Type]]:
+        raise NotImplementedError
+
+    def emit(self, context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[Any]) -> Any:
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _numba_type_(self) -> types.Function:
+        return internals.function_type(self.resolve, self.emit)
+
+
+class _Primitive(_Compiled):
+    def __init__(self, generate: Callable[..., Any], result: Any) -> None:
+        self.generate, self.result = generate, result
+
+    def resolve(self, *arguments: types.Type) -> Any:
+        depends_on_arguments = getattr(self.result, "__name__", "") == "<lambda>"
+        return self.result(*arguments) if depends_on_arguments else numba_type(self.result), arguments
+
+    def emit(self, context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[Any]) -> Any:
+        def unpack(kind: types.Type, value: Any) -> Any:
+            if isinstance(kind, types.TypeRef):
+                return kind.instance_type.record
+            if isinstance(kind, types.BaseTuple):
+                members = [*map(unpack, kind, cgutils.unpack_tuple(builder, value))]
+                return kind.instance_class(*members) if isinstance(kind, types.BaseNamedTuple) else members
+            return Value(builder, value)
+
+        result = self.generate(Emitter(builder), *map(unpack, signature.args, values))
+        if signature.return_type == types.none:
+            return context.get_dummy_value()
+        if isinstance(result, int | float):
+            return context.get_constant(signature.return_type, result)
+        if isinstance(result, Value):
+            return result.cast(context.get_value_type(signature.return_type)).ir
+        return context.make_tuple(builder, signature.return_type, [member.ir for member in result])
+
+
+def primitive(result: Any = type(None)) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """An intrinsic: the function gets an `Emitter` and its arguments as `Value`s, and writes LLVM IR.
+
+    `result` is an annotation, or a lambda from the arguments' Numba types to the result's.
+    """
+    return lambda generate: _Primitive(generate, result)  # type: ignore[arg-type, return-value]
+
+
+class _Inline(_Compiled):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.translations: dict[Any, internals.Translation] = {}
+
+    def translate(self, arguments: Sequence[types.Type]) -> internals.Translation:
+        key = (precision(), *arguments)
+        if key not in self.translations:
+            self.translations[key] = internals.Translation(self.function, arguments, None)
+        return self.translations[key]
+
+    def resolve(self, *arguments: types.Type) -> Any:
+        return types.unliteral(self.translate(arguments).result), arguments
+
+    def emit(self, context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[Any]) -> Any:
+        return self.translate(signature.args).call(context, builder, values)
+
+
+def inline(function: F) -> F:
+    """A Numba function that is inlined into its callers, so that constant arguments specialise it."""
+    return _Inline(function)  # type: ignore[return-value]
+
+
+class _Indirect(_Compiled):
+    def __init__(self, prototype: Callable[..., Any]) -> None:
+        self.prototype = prototype
+
+    def resolve(self, *arguments: types.Type) -> Any:
+        *declared, result = map(numba_type, annotations(self.prototype).values())
+        return result, declared
+
+    def emit(self, context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[Any]) -> Any:
+        address, *arguments = values
+        shape = _function_type(context, signature.return_type, signature.args[1:])
+        return _call(context, builder, builder.inttoptr(address, shape.as_pointer()), arguments)
+
+
+def indirect(prototype: F) -> F:
+    """Calls the kernel whose address is the first argument; the other annotations are its signature."""
+    return _Indirect(prototype)  # type: ignore[return-value]
+
+
+def _function_type(context: Any, result: types.Type, arguments: Sequence[types.Type]) -> ir.FunctionType:
+    returned = ir.VoidType() if result == types.none else context.get_value_type(result)
+    return ir.FunctionType(returned, [*map(context.get_value_type, arguments)])
+
+
+def _call(context: Any, builder: ir.IRBuilder, function: ir.Value, arguments: Sequence[Any]) -> Any:
+    result = builder.call(function, arguments)
+    return context.get_dummy_value() if result.type == ir.VoidType() else result
+
+
+class Kernel(_Compiled, Generic[P, R]):
+    """A Numba function with its own machine code, cached on disk. Its annotations are its C signature."""
+
+    _by_name: dict[str, "Kernel[Any, Any]"] = {}  # noqa: RUF012
+
+    def __init__(self, function: Callable[P, R], variant: str = "") -> None:
+        self.function = function
+        self.name = f"{function.__module__}.{function.__name__}{variant}"
+        self._addresses: dict[Precision, int] = {}
+        self._callables: dict[Precision, Any] = {}
+        assert self.name not in self._by_name, "kernels from one factory need distinct variants"
+        self._by_name[self.name] = self
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        raise TypeError("only compiled code can call a kernel directly")
+
+    def address(self, chosen: Precision) -> int:
+        """Where the machine code is, after loading or compiling it and every kernel that it calls."""
+        if chosen not in self._addresses:
+            with compiling_in(chosen):
+                if chosen not in self._addresses:
+                    self._addresses[chosen] = self._load()
+        return self._addresses[chosen]
+
+    def callable(self, chosen: Precision) -> Callable[..., int]:
+        """The kernel as a function of integers and addresses that releases the GIL."""
+        if chosen not in self._callables:
+            arguments = [ctypes.c_int64] * self.function.__code__.co_argcount
+            self._callables[chosen] = ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)(self.address(chosen))
+        return self._callables[chosen]
+
+    def resolve(self, *arguments: types.Type) -> Any:
+        *declared, result = map(numba_type, annotations(self.function).values())
+        return result, declared
+
+    def emit(self, context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[Any]) -> Any:
+        return _call(context, builder, self.declare(builder.module), values)
+
+    def declare(self, module: ir.Module) -> ir.Function:
+        shape = _function_type(internals.target_context(), *self.resolve())
+        function = cgutils.get_or_insert_function(module, shape, self._symbol())
+        function.attributes.add("nounwind")
+        return function
+
+    def _symbol(self) -> str:
+        return f"{self.name}.{precision().name}"
+
+    def _load(self) -> int:
+        entry = cache.read(self._symbol())
+        if entry is None:
+            entry = self._compile()
+            cache.write(self._symbol(), entry)
+        callees, _, code = entry.partition(b"\n")
+        for name in callees.decode().split():
+            self._by_name[name].address(precision())
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+        _engine().finalize_object()
+        return _engine().get_function_address(self._symbol())
+
+    def _compile(self) -> bytes:
+        """A line that names the kernels which this one calls, then its object code."""
+        module = self._optimised_module()
+        declared = (
+            function.name.rpartition(".")[0] for function in module.functions if function.is_declaration
+        )
+        callees = " ".join(name for name in declared if name in self._by_name)
+        return callees.encode() + b"\n" + target.machine().emit_object(module)
+
+    def _optimised_module(self) -> llvm.ModuleRef:
+        context, library = internals.target_context(), internals.new_library(self.name)
+        result, arguments = self.resolve()
+        body = internals.Translation(self.function, arguments, result)
+        exported = self.declare(library.create_ir_module(self.name))
+        builder = ir.IRBuilder(exported.append_basic_block())
+        with context.push_code_library(library):
+            value = body.call(context, builder, exported.args)
+        builder.ret_void() if result == types.none else builder.ret(value)
+        library.add_ir_module(exported.module)
+
+        module = internals.linked_module(library)
+        for symbol in (*module.functions, *module.global_variables):
+            if not symbol.is_declaration and symbol.name != exported.name:
+                symbol.linkage = "internal"
+        # Kernels spell out their vectors and their unrolling; LLVM's own would only add compile time.
+        tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization = tuning.slp_vectorization = False
+        tuning.loop_unrolling = tuning.loop_interleaving = False
+        passes = llvm.create_pass_builder(target.machine(), tuning)
+        passes.getModulePassManager().run(module, passes)
+        return module
+
+
+kernel = Kernel
+
+
+@functools.cache
+def _engine() -> llvm.ExecutionEngine:
+    # The engine takes its target machine over, so it gets one of its own.
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine.__wrapped__())

@@ -1,0 +1,252 @@
+"""Turns layers into the tables of `_tables`: where each weight and each intermediate matrix lives."""
+
+import os
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from fastbp import _layers
+from fastbp._formulas import activations, cells
+from fastbp._layers import Dense, Layer
+from fastbp._native.records import address_of, aligned_zeros
+from fastbp._native.target import Precision
+from fastbp._tables import Buffer, Model, Piece, Product, Stage
+
+MOST_PARAMETERS = 2**28  # with their padding they can still be counted in 32 bits
+PIECE_ROWS = 96  # a multiple of every tile's height and every vector's length
+MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+ONES = Buffer(0, 1, 0)  # a workspace's first number is 1, so a bias's gradient is a product like the others
+
+
+class PublicArray(NamedTuple):
+    """One of the arrays of `get_weights`, as a part of the vector of `get_parameters`."""
+
+    shape: tuple[int, ...]
+    span: slice
+
+
+def cell_of(layer: Layer) -> cells.Cell | None:
+    match layer:
+        case _layers.GRU():
+            return cells.GRU
+        case _layers.LSTM():
+            return cells.LSTM
+        case _layers.Elman():
+            return cells.PLAIN
+        case _layers.Recurrent():
+            return cells.RESIDUAL if layer.residual else cells.PLAIN
+    return None
+
+
+def array_shapes(inputs: int, layers: tuple[Layer, ...]) -> dict[str, tuple[int, ...]]:
+    """The arrays of `get_weights`, in order."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    for index, layer in enumerate(layers):
+        units, cell = layer.units, cell_of(layer)
+        if cell is None:
+            shapes |= {f"{index}.weight": (units, inputs), f"{index}.bias": (units,)}
+        elif isinstance(layer, _layers.Recurrent):
+            inner = array_shapes(units + inputs, tuple(layer.f))
+            shapes |= {f"{index}.{name}": shape for name, shape in inner.items()}
+        else:
+            rows = len(cell.gates) * units
+            shapes |= {f"{index}.weight_ih": (rows, inputs), f"{index}.weight_hh": (rows, units)}
+            shapes[f"{index}.bias"] = (rows,)
+            if cell.sums > len(cell.gates):
+                shapes[f"{index}.bias_hn"] = (units,)
+        inputs = units
+    return shapes
+
+
+class Plan:
+    """Everything about a network but its weights and scaling. Networks with the same layers share one."""
+
+    _alive: "weakref.WeakValueDictionary[object, Plan]" = weakref.WeakValueDictionary()
+
+    @classmethod
+    def of(cls, inputs: int, layers: tuple[Layer, ...], precision: Precision) -> "Plan":
+        key = (inputs, layers, precision)
+        return cls._alive.get(key) or cls._alive.setdefault(key, cls(*key))
+
+    def __init__(self, inputs: int, layers: tuple[Layer, ...], precision: Precision) -> None:
+        self.precision = precision
+        self.arrays: dict[str, PublicArray] = {}
+        count = 0
+        for name, shape in array_shapes(inputs, layers).items():
+            start, count = count, count + shape[0] * (shape[1] if len(shape) == 2 else 1)
+            self.arrays[name] = PublicArray(shape, slice(start, count))
+        if count > MOST_PARAMETERS:
+            raise ValueError(f"these layers have {count:,} parameters; the limit is {MOST_PARAMETERS:,}")
+
+        builder = _Builder(inputs, layers, precision)
+        self.cells = [cell_of(layer) for layer in layers]
+        self.stages = (Stage * (len(layers) + len(builder.inner)))(*builder.stages, *builder.inner)
+        self.pieces = (Piece * len(builder.pieces))(*builder.pieces)
+        self.places = np.concatenate(builder.places, axis=None, dtype=np.int32)
+        self.zeros = aligned_zeros(builder.widest, np.float64)
+
+        inner = len(layers)
+        for stage in self.stages[: len(layers)]:
+            if stage.inner_count:
+                stage.inner = address_of(self.stages[inner])
+                inner += stage.inner_count
+        self.model = model = builder.model
+        model.parameter_count, model.memory_limit = count, MEMORY
+        model.stages, model.stage_count = address_of(self.stages), len(layers)
+        model.pieces, model.piece_count = address_of(self.pieces), len(self.pieces)
+        model.places, model.zeros = address_of(self.places), address_of(self.zeros)
+        self.linked = False  # whether the stages have their cells' kernels yet
+
+
+class _Builder:
+    """Hands out room in the parameters and in a workspace, layer by layer."""
+
+    def __init__(self, inputs: int, layers: tuple[Layer, ...], precision: Precision) -> None:
+        self.precision = precision
+        self.model = model = Model(inputs, layers[-1].units)
+        self.stages: list[Stage] = []
+        self.inner: list[Stage] = []
+        self.pieces: list[Piece] = []
+        self.places: list[np.ndarray] = []
+        self.width = self.widest = precision.lanes  # the first number is the 1 of ONES
+        self.delta_width = 0
+
+        x, dx = self.buffer(inputs), self.delta_buffer(inputs)
+        model.x, model.dx = x, dx
+        for index, layer in enumerate(layers):
+            mirrored, cell = index > 0, cell_of(layer)  # training needs no deltas of the first layer's inputs
+            if cell is None:
+                assert isinstance(layer, Dense)
+                stage = last = self.dense(layer, x, dx, mirrored, is_output=index == len(layers) - 1)
+            else:
+                stage, last = self.recurrent(layer, cell, x, dx, mirrored)
+            self.stages.append(stage)
+            x, dx = last.outputs, last.d_outputs
+        model.y, model.dy, model.last_sums, model.last_gain = x, dx, last.sums, last.gain
+        model.targets, model.row_weights = self.buffer(model.outputs), self.buffer(1)
+        model.row_weights.stride = 1
+        self.put_deltas_last()
+
+    def buffer(self, columns: int, sections: int = 1) -> Buffer:
+        stride = self.precision.padded(columns) * sections
+        self.widest = max(self.widest, stride)
+        if stride * self.precision.itemsize % 512 == 0:  # the rows would compete for a few cache sets
+            stride += 64 // self.precision.itemsize
+        self.width += stride
+        return Buffer(self.width - stride, columns, stride)
+
+    def delta_buffer(self, columns: int) -> Buffer:
+        """A buffer that prediction does without. Its place counts back from the end until all are known."""
+        buffer = self.buffer(columns)
+        self.width -= buffer.stride
+        self.delta_width += buffer.stride
+        buffer.at = -self.delta_width
+        return buffer
+
+    def put_deltas_last(self) -> None:
+        self.model.forward_width, self.model.width = self.width, self.width + self.delta_width
+        buffers = [self.model.dx, self.model.dy]
+        buffers += [side for piece in self.pieces for side in (piece.left, piece.right)]
+        buffers += [side for s in self.stages + self.inner for side in (s.d_outputs, s.d_sums, s.d_inputs)]
+        for buffer in buffers:
+            buffer.at %= self.model.width
+
+    def matrix(
+        self, left: Buffer, right: Buffer, columns: int, start: int = 0, mirrored: bool = False
+    ) -> Product:
+        """Parameters with a row for each column of `left`, and `columns` columns of `right` from `start`."""
+        model, rows, padded = self.model, left.columns, self.precision.padded
+        product = Product(model.size, rows, columns, False, model.mirror_size if mirrored else -1)
+        model.mirror_size += padded(rows) * padded(columns) if mirrored else 0
+        for column in range(0, columns, self.precision.panel):
+            width = min(self.precision.panel, padded(columns) - column)
+            for row in range(0, rows, PIECE_ROWS):
+                height = min(PIECE_ROWS, rows - row)
+                sides = (left, row, right, start + column)
+                self.pieces.append(
+                    Piece(model.size, height, width, left is ONES, *sides, product, row, column)
+                )
+                model.size += height * width
+        if model.size >= 2**31:
+            raise ValueError("these layers are too large: with padding they have over 2**31 parameters")
+        return product
+
+    def locate(self, product: Product, columns: np.ndarray) -> np.ndarray:
+        """Where the given columns' numbers are, shaped (columns, rows)."""
+        panel = self.precision.panel
+        start = columns // panel * panel
+        width = np.minimum(panel, self.precision.padded(product.columns) - start)
+        first = product.at + start * (product.rows - 1) + columns
+        return first[:, None] + width[:, None] * np.arange(product.rows)
+
+    def affine(self, stage: Stage, mirrored: bool) -> None:
+        x, units = stage.inputs, stage.sums.columns
+        vectors = self.precision.padded(x.columns) // self.precision.lanes
+        if units <= 16 and units * (vectors + 2) < x.columns:  # the 2 is the cost of summing a vector's lanes
+            stage.product = self.matrix(stage.d_sums, x, x.columns)
+            stage.product.flipped = True
+            self.places.append(self.locate(stage.product, np.arange(x.columns)).T)
+        else:
+            stage.product = self.matrix(x, stage.d_sums, units, mirrored=mirrored)
+            self.places.append(self.locate(stage.product, np.arange(units)))
+        stage.bias = self.matrix(ONES, stage.d_sums, units).at
+        self.places.append(np.arange(stage.bias, stage.bias + units))
+
+    def dense_buffers(self, layer: Dense, x: Buffer, dx: Buffer, is_output: bool = False) -> Stage:
+        stage = Stage(activation=activations.NAMES.index(layer.activation), gain=layer.gain)
+        stage.inputs, stage.d_inputs = x, dx
+        stage.sums = stage.outputs = self.buffer(layer.units)
+        for_entropy = is_output and layer.activation in ("sigmoid", "softmax")
+        if for_entropy or activations.ELEMENTWISE[layer.activation].keeps_sums:
+            stage.outputs = self.buffer(layer.units)
+        stage.d_outputs = stage.d_sums = self.delta_buffer(layer.units)
+        return stage
+
+    def cell_buffers(self, layer: Dense, cell: cells.Cell, x: Buffer, dx: Buffer) -> Stage:
+        stage = Stage(activation=activations.NAMES.index(layer.activation), gain=layer.gain)
+        stage.inputs, stage.d_inputs = x, dx
+        sums = self.buffer(layer.units, cell.saved)
+        sums.columns += (cell.sums - 1) * self.precision.padded(layer.units)
+        stage.sums = stage.d_sums = sums  # the deltas replace what the forward pass saved
+        stage.outputs, stage.d_outputs = self.buffer(layer.units), self.delta_buffer(layer.units)
+        return stage
+
+    def dense(self, layer: Dense, x: Buffer, dx: Buffer, mirrored: bool, is_output: bool) -> Stage:
+        stage = self.dense_buffers(layer, x, dx, is_output)
+        self.affine(stage, mirrored)
+        return stage
+
+    def recurrent(
+        self, layer: Layer, cell: cells.Cell, x: Buffer, dx: Buffer, mirrored: bool
+    ) -> tuple[Stage, Stage]:
+        """The layer's first stage and its last. Every cell is a chain of dense layers, most of just one."""
+        is_chain = isinstance(layer, _layers.Recurrent)
+        f = getattr(layer, "f", None) or [Dense(layer.units, getattr(layer, "activation", "identity"))]
+        chain = []
+        for link in f[:-1]:
+            chain.append(self.dense_buffers(link, x, dx))
+            x, dx = chain[-1].outputs, chain[-1].d_outputs
+        chain.append(self.cell_buffers(f[-1], cell, x, dx))
+
+        head, *inner = chain
+        head.state, head.carry = self.buffer(layer.units, cell.states), self.buffer(layer.units, cell.states)
+        head.sections, head.state_at, head.inner_count = cell.states, self.model.state_size, len(inner)
+        self.model.state_size += cell.states * layer.units
+
+        units, section = np.arange(f[0].units), self.precision.padded(f[0].units)
+        gates, hidden_gates = (
+            np.concatenate([units + section * gate for gate in order])
+            for order in (cell.gates, cell.hidden_gates)
+        )
+        head.hidden_column = start = int(hidden_gates.min())
+        head.product = self.matrix(head.inputs, head.d_sums, int(gates.max()) + 1, mirrored=mirrored)
+        head.hidden = self.matrix(head.state, head.d_sums, int(hidden_gates.max()) + 1 - start, start, True)
+        head.bias = self.matrix(ONES, head.d_sums, head.sums.columns).at
+        weights = [self.locate(head.product, gates), self.locate(head.hidden, hidden_gates - start)]
+        self.places += [np.hstack(weights[::-1])] if is_chain else weights  # f takes [h, x]
+        self.places += [head.bias + gates, head.bias + hidden_gates[hidden_gates >= head.product.columns]]
+        for stage in inner:
+            self.affine(stage, mirrored=True)
+        self.inner += inner
+        return head, chain[-1]

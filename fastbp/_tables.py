@@ -1,0 +1,108 @@
+"""A network as data: the records that kernels read. Offsets count numbers, not bytes."""
+
+from fastbp._native.records import Doubles, Int32, Pointer, Reals, Record, Ref
+
+
+class Buffer(Record):
+    """A matrix in a workspace of `capacity` rows. It starts `at × capacity` numbers in."""
+
+    at: int
+    columns: int
+    stride: int
+
+
+class Product(Record):
+    """A weight matrix among the parameters, stored in panels of columns as the tiles read it.
+
+    It has a row for each input, unless it is flipped: a narrow layer has a row for each unit instead,
+    so that its vectors are full.
+    """
+
+    at: int
+    rows: int
+    columns: int
+    flipped: int
+    mirror: int  # where its transpose is kept during a batch, or -1
+
+
+class Stage(Record):
+    """A layer, or one of the later layers of a `Recurrent`'s f."""
+
+    product: Product
+    bias: int
+    activation: int
+    gain: float
+    inputs: Buffer
+    sums: Buffer
+    outputs: Buffer
+    d_outputs: Buffer
+    d_sums: Buffer
+    d_inputs: Buffer
+    # The rest is for recurrent layers.
+    unfold: int  # the kernels that run its cell over time; 0 in a dense layer
+    fold: int
+    hidden: Product
+    hidden_column: int  # the first of the sums that the state feeds
+    state: Buffer  # before each step
+    carry: Buffer  # a row for each sequence: its latest state, or in the backward pass that state's deltas
+    sections: int  # of the state, each `state.columns` wide
+    state_at: int  # its place in the caller's state
+    inner: Ref["Stage"]
+    inner_count: int
+
+
+class Piece(Record):
+    """Adjacent parameters whose gradient is one product, `leftᵀ · right`. Threads share out pieces."""
+
+    at: int
+    rows: int
+    columns: int  # whole vectors, at most one panel
+    is_bias: int
+    left: Buffer
+    left_column: int
+    right: Buffer
+    right_column: int
+    product: Product  # the matrix that it is cut from, and where
+    first_row: int
+    first_column: int
+
+
+class Rescaling(Record):
+    """Between physical and scaled units. The arrays are padded to whole vectors."""
+
+    active: int
+    offset: Doubles
+    scale: Doubles
+    reciprocal: Doubles
+
+
+class Model(Record):
+    inputs: int
+    outputs: int
+    state_size: int
+    parameter_count: int
+    last_only: int
+    stages: Ref[Stage]
+    stage_count: int  # layers, that is; inner stages come after them
+    pieces: Ref[Piece]
+    piece_count: int
+    size: int  # of the parameters with their padding
+    mirror_size: int
+    places: Pointer[Int32]  # where each public parameter is among the padded ones
+    forward_width: int  # of a workspace's row, without deltas
+    width: int
+    x: Buffer
+    dx: Buffer
+    y: Buffer
+    dy: Buffer
+    last_sums: Buffer
+    last_gain: float
+    targets: Buffer
+    row_weights: Buffer
+    zeros: Reals  # as long as the widest row, even when read as doubles
+    memory_limit: int
+    # The rest differs between networks with the same layers.
+    weights: Reals
+    input_units: Rescaling
+    output_units: Rescaling
+    trainer_thread: int  # the thread that is training it, or 0
