@@ -164,24 +164,25 @@ def outer_product(e: Emitter, left: Value, right: Value, out: Any) -> None:
 
 
 @primitive()
-def _transpose_square(e: Emitter, source: Value, source_stride: Value, out: Value, out_stride: Value) -> None:
+def _transpose_square(e: Emitter, source: Any, out: Value, out_stride: Value) -> None:
     half = e.lanes // 2
     low = [lane + side for lane in range(half) for side in (0, e.lanes)]
     high = [lane + half for lane in low]
-    rows = [e.load(source + row * source_stride) for row in range(e.lanes)]
+    rows = [e.load(source.data + row * source.stride) for row in range(e.lanes)]
     for _ in range(half.bit_length()):
         rows = [rows[i].shuffle(picks, rows[i + half]) for i in range(half) for picks in (low, high)]
     for row, vector in enumerate(rows):
-        e.store(out + row * out_stride, vector)
+        e.store(out + row * out_stride, e.where(e.first_lanes(source.rows), vector, 0))
 
 
 @inline
 def transpose_into(part: Matrix, first_row: int, first_column: int, out: Panels) -> None:
-    """Write a part of a matrix into its transpose, whose padding may get numbers from beyond the part."""
+    """Write a part of a matrix into its transpose. It may read, and ignore, a few rows beyond the part."""
     for row in range(0, part.rows, lanes()):
         within = (first_row + row) & (panel() - 1)
         start = first_row + row - within
         width = smaller(padded(out.columns - start), panel())
         for column in range(0, part.columns, lanes()):
             corner = out.data + (start * out.rows + (first_column + column) * width + within)
-            _transpose_square(part.data + (row * part.stride + column), part.stride, corner, width)
+            square = Matrix(part.data + (row * part.stride + column), part.rows - row, lanes(), part.stride)
+            _transpose_square(square, corner, width)

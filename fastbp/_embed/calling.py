@@ -27,6 +27,7 @@ class Refusal(Exception):
         return _faults.exception(*numbers)
 
 
+@numba.njit
 def _raise_fault(code: int, argument: int, first: int, second: int, third: int) -> None:
     raise Refusal(code, argument, first, second, third)
 
@@ -115,7 +116,9 @@ def caller(entry: str, out: int | None = None, written: tuple[int, ...] = ()) ->
                 code.ir,
                 *(e.load_scalar(_field(call, getattr(Call, name).offset)).ir for name in names),
             ]
-            context.compile_internal(builder, _raise_fault, types.none(*[numba.int64] * 5), numbers)
+            raising = _raise_fault.get_compile_result(types.none(*[types.int64] * 5))
+            context.add_linking_libs([raising.library])
+            context.call_internal(builder, raising.fndesc, raising.signature, numbers)
         return builder.load(_field(call, Call.value.offset, DOUBLE).ir)  # type: ignore[attr-defined]
 
     def call_entry(context: Any, owner: Any, arrays: Any) -> Any:
