@@ -1,18 +1,14 @@
 """One dense stage forward and backward, and the weight gradients, on some rows of a workspace."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from fastbp._cpu.activate import activate, apply_slope
 from fastbp._cpu.matmul import multiply, multiply_panel, multiply_transposed, outer_product, transpose_into
-from fastbp._cpu.matrix import Matrix, Panels, column_range, copy, map_vectors, repeated
-from fastbp._cpu.vector_math import VectorMath
-from fastbp._formulas.activations import ELEMENTWISE, IDENTITY, SOFTMAX
-from fastbp._native.compiler import inline, primitive
-from fastbp._native.emitter import Emitter, Value, Variable
+from fastbp._cpu.matrix import Matrix, Panels, column_range, copy, repeated
+from fastbp._native.compiler import inline
 from fastbp._native.records import Reals
 from fastbp._native.system import padded
 from fastbp._tables import Buffer, Model, Piece, Product, Stage
-
-ACTIVATIONS = list(ELEMENTWISE.values())
 
 
 class Rows(NamedTuple):
@@ -47,7 +43,7 @@ def affine_forward(model: Model, stage: Stage, rows: Rows) -> None:
     x, sums, w = view(rows, stage.inputs), view(rows, stage.sums), weights_of(model, stage.product)
     bias = repeated(model.weights + stage.bias, sums)
     if stage.product.flipped:
-        multiply_transposed(x, w, bias, sums)
+        multiply_transposed(x, w, bias, sums, rows.single)
     else:
         multiply(x, w, bias, sums, rows.single)
 
@@ -69,7 +65,7 @@ def pass_back(
     w = weights_of(model, product)
     if not product.flipped:
         if not mirror or product.mirror < 0:
-            multiply_transposed(delta, w, start, dx)
+            multiply_transposed(delta, w, start, dx, single)
             return
         w = mirror_of(mirror, product)
     multiply(delta, w, start, dx, single)
@@ -83,73 +79,14 @@ def affine_backward(model: Model, mirror: Reals, stage: Stage, rows: Rows) -> No
     )
 
 
-def _one_row(matrix: Any, row: Value) -> Any:
-    return matrix._replace(data=matrix.data + row * matrix.stride, rows=1)
-
-
-def _softmax(e: Emitter, gain: Value, sums: Any, outputs: Any) -> None:
-    """Also leaves the log-probabilities in `sums`, from which the cross-entropy cannot overflow."""
-    with e.loop(0, sums.rows) as row:
-        s, y = _one_row(sums, row), _one_row(outputs, row)
-        highest = Variable(e.vector(float("-inf")))
-        with e.loop(0, s.columns, e.lanes) as column:
-            inside = e.first_lanes(s.columns - column)
-            highest.value = e.maximum(highest.value, e.where(inside, e.load(s.data + column), highest.value))
-        top = e.vector(e.reduce(highest.value, e.maximum))
-
-        def exponentiate(value: Value) -> list[Value]:
-            power = VectorMath(e).exp(gain * (value - top))
-            return [power, power]
-
-        total = map_vectors(e, exponentiate, [s], [y], sums=1)[0].cast(e.real)
-        logarithm = e.vector(e.math("log", total))
-        map_vectors(e, lambda s, y: [gain * (s - top) - logarithm, y / total], [s, y], [s, y])
-
-
-def _softmax_backward(e: Emitter, gain: Value, outputs: Any, deltas: Any) -> None:
-    with e.loop(0, deltas.rows) as row:
-        y, delta = _one_row(outputs, row), _one_row(deltas, row)
-        (mean,) = map_vectors(e, lambda y, delta: [y * delta], [y, delta], [], sums=1)
-        map_vectors(e, lambda y, delta: [gain * y * (delta - mean)], [y, delta], [delta])
-
-
-@primitive()
-def _activate(e: Emitter, code: Value, gain: Value, sums: Any, outputs: Any) -> None:
-    xp, gain = VectorMath(e), e.vector(gain)
-    for option in e.cases(code, range(SOFTMAX + 1)):
-        if option == SOFTMAX:
-            _softmax(e, gain, sums, outputs)
-        else:
-            map_vectors(e, lambda s, f=ACTIVATIONS[option]: [f.value(xp, gain * s)], [sums], [outputs])
-
-
-@primitive()
-def _apply_slope(e: Emitter, code: Value, gain: Value, sums: Any, outputs: Any, deltas: Any) -> None:
-    xp, gain = VectorMath(e), e.vector(gain)
-    for option in e.cases(code, range(SOFTMAX + 1)):
-        if option == SOFTMAX:
-            _softmax_backward(e, gain, outputs, deltas)
-        else:
-            map_vectors(
-                e,
-                lambda s, y, delta, f=ACTIVATIONS[option]: [delta * (gain * f.slope(xp, gain * s, y))],
-                [sums, outputs, deltas],
-                [deltas],
-            )
-
-
 @inline
 def activation_forward(stage: Stage, rows: Rows) -> None:
-    if stage.activation != IDENTITY or stage.gain != 1.0:
-        _activate(stage.activation, stage.gain, view(rows, stage.sums), view(rows, stage.outputs))
+    activate(stage, view(rows, stage.sums), view(rows, stage.outputs), rows.single)
 
 
 @inline
 def activation_backward(stage: Stage, rows: Rows) -> None:
-    """Turn the outputs' deltas into the sums', in place."""
-    if stage.activation != IDENTITY or stage.gain != 1.0:
-        sums, outputs = view(rows, stage.sums), view(rows, stage.outputs)
-        _apply_slope(stage.activation, stage.gain, sums, outputs, view(rows, stage.d_sums))
+    apply_slope(stage, view(rows, stage.sums), view(rows, stage.outputs), view(rows, stage.d_sums), rows.single)
 
 
 @inline

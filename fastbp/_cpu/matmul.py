@@ -4,7 +4,7 @@ from typing import Any
 
 from fastbp._cpu.matrix import Matrix, Panels
 from fastbp._native import target
-from fastbp._native.compiler import inline, kernel, primitive
+from fastbp._native.compiler import Kernel, inline, kernel, primitive
 from fastbp._native.emitter import Emitter, Value, Variable
 from fastbp._native.records import Reals
 from fastbp._native.system import lanes, padded, panel, smaller
@@ -74,33 +74,43 @@ def multiply_panel(
 
 
 @primitive()
-def _multiply_row(e: Emitter, x: Value, w: Any, start: Value, out: Value) -> None:
+def _row_tile(e: Emitter, x: Value, w: Any, start: Value, out: Value) -> None:
     """A single row has too few sums to hide an addition's latency, so each is split several ways."""
-    with e.loop(0, w.columns, e.panel) as column:
-        weights = w.data + column * w.rows
-        for vectors in e.cases(e.minimum(e.padded(w.columns - column), e.panel) // e.lanes, WIDTHS):
-            ways, width = 4 if vectors <= 2 else 2, vectors * e.lanes
-            sums = [[Variable(value) for value in _load_row(e, start + column, vectors)]]
-            sums += [[Variable(e.vector(0)) for _ in range(vectors)] for _ in range(ways - 1)]
-            whole = w.rows & -ways
-            with e.loop(0, whole, ways, may_be_empty=True) as k:
-                for way in range(ways):
-                    _accumulate(
-                        e, sums[way], x + k + way, _load_row(e, weights + k * width + way * width, vectors)
-                    )
-            with e.loop(whole, w.rows, may_be_empty=True) as k:
-                _accumulate(e, sums[-1], x + k, _load_row(e, weights + k * width, vectors))
-            for v in range(vectors):
-                parts = [way[v].value for way in sums]
-                total = parts[0] + parts[1] if ways == 2 else (parts[0] + parts[1]) + (parts[2] + parts[3])
-                e.store(out + column + v * e.lanes, total)
+    for vectors in e.cases(w.columns // e.lanes, WIDTHS):
+        ways, width = 4 if vectors <= 2 else 2, vectors * e.lanes
+        sums = [[Variable(value) for value in _load_row(e, start, vectors)]]
+        sums += [[Variable(e.vector(0)) for _ in range(vectors)] for _ in range(ways - 1)]
+        whole = w.rows & -ways
+        with e.loop(0, whole, ways, may_be_empty=True) as k:
+            for way in range(ways):
+                _accumulate(e, sums[way], x + k + way, _load_row(e, w.data + k * width + way * width, vectors))
+        for way in range(1, ways):
+            with e.when(whole + way <= w.rows):
+                k = whole + (way - 1)
+                _accumulate(e, sums[way], x + k, _load_row(e, w.data + k * width, vectors))
+        for v in range(vectors):
+            parts = [way[v].value for way in sums]
+            total = parts[0] + parts[1] if ways == 2 else (parts[0] + parts[1]) + (parts[2] + parts[3])
+            e.store(out + v * e.lanes, total)
+
+
+# The kernels for single rows are small and not inlined: in a caller's loop, LLVM would prepare every case.
+@kernel
+def _multiply_row(x: Reals, w: Panels, start: Reals, out: Reals) -> None:
+    _row_tile(x, w, start, out)
 
 
 @inline
 def multiply(x: Matrix, w: Panels, start: Matrix, out: Matrix, single: bool) -> None:
     """out = start + x · w. `single` says that there is one row and no other to agree with bit for bit."""
     if single:
-        _multiply_row(x.data, w, start.data, out.data)
+        column = 0
+        while w.columns - column > panel():
+            whole = Panels(w.data + column * w.rows, w.rows, panel())
+            _multiply_row(x.data, whole, start.data + column, out.data + column)
+            column += panel()
+        last = Panels(w.data + column * w.rows, w.rows, padded(w.columns - column))
+        _multiply_row(x.data, last, start.data + column, out.data + column)
         return
     for k in range(0, w.rows, DEPTH_BLOCK):
         depth = smaller(w.rows - k, DEPTH_BLOCK)
@@ -119,37 +129,85 @@ def multiply(x: Matrix, w: Panels, start: Matrix, out: Matrix, single: bool) -> 
 
 def _sum_each(e: Emitter, vectors: list[Value]) -> Value:
     """One vector whose lane j is the sum of the lanes of vector j."""
-    even, odd = range(0, 2 * e.lanes, 2), range(1, 2 * e.lanes, 2)
-    for _ in range(e.lanes.bit_length() - 1):
-        pairs = zip(vectors[::2], vectors[1::2] or [e.vector(0)], strict=True)
+    count = len(vectors)
+    while len(vectors) > 1:
+        even, odd = range(0, 2 * e.lanes, 2), range(1, 2 * e.lanes, 2)
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
         vectors = [a.shuffle(even, b) + a.shuffle(odd, b) for a, b in pairs]
-    return vectors[0]
+    (total,), distance = vectors, 1
+    while distance < e.lanes // count:  # each sum's parts are adjacent now, and nearby lanes are quick to swap
+        total += total.shuffle([lane ^ distance for lane in range(e.lanes)])
+        distance *= 2
+    return total.shuffle([lane * distance % e.lanes for lane in range(e.lanes)])
 
 
-@primitive()
-def multiply_transposed(e: Emitter, x: Any, w: Any, start: Any, out: Any) -> None:
+def _dots(group: int) -> Any:
+    """The primitive for up to `group` columns of x · wᵀ. `w.stride` is the width of w's panels."""
+
+    def generate(e: Emitter, x: Any, w: Any, first: Value, start: Any, out: Any) -> None:
+        depth, inside = e.padded(w.columns), e.first_lanes(w.rows - first)
+        with e.loop(0, x.rows) as row:
+            sums = [Variable(e.vector(0)) for _ in range(group)]
+            with e.loop(0, depth, w.stride) as column:
+                width = e.minimum(depth - column, w.stride)
+                with e.loop(0, width, e.lanes) as k:
+                    vector = e.load(x.data + row * x.stride + column + k)
+                    weights = w.data + (column * w.rows + first * width + k)
+                    for total in sums:
+                        total.value += vector * e.load(weights)
+                        weights += width
+            result = e.load(start.data + row * start.stride + first) + _sum_each(e, [s.value for s in sums])
+            e.store(out.data + row * out.stride + first, e.where(inside, result, 0))
+
+    return primitive()(generate)
+
+
+def _dot_kernels(group: int) -> tuple[Any, Any]:
+    dots = _dots(group)
+
+    def dot_rows(x: Matrix, w: Matrix, first: int, start: Matrix, out: Matrix) -> None:
+        dots(x, w, first, start, out)
+
+    def dot_row(x: Reals, w: Panels, first: int, start: Reals, out: Reals) -> None:
+        weights = Matrix(w.data, w.rows, w.columns, panel())
+        dots(Matrix(x, 1, 0, 0), weights, first, Matrix(start, 1, 0, 0), Matrix(out, 1, 0, 0))
+
+    return Kernel(dot_rows, f"_{group}"), Kernel(dot_row, f"_{group}")
+
+
+_GROUPS = [_dot_kernels(1 << power) for power in range(5)]
+
+
+def _by_group(single: bool) -> Any:
+    @primitive()
+    def call(e: Emitter, count: Value, *arguments: Any) -> None:
+        """Call the kernel for the smallest group that holds `count` columns, or a whole vector of them."""
+        powers, power = range(e.lanes.bit_length()), e.integer(0)
+        for lower in powers[:-1]:
+            power += count > 1 << lower
+        for option in e.cases(power, powers):
+            _GROUPS[option][single].call(e, *arguments)
+
+    return call
+
+
+_dot_rows, _dot_row = _by_group(False), _by_group(True)
+
+
+@inline
+def multiply_by_rows_of(x: Matrix, w: Matrix, start: Matrix, out: Matrix) -> None:
     """out = start + x · wᵀ, by dot products. It may read, and ignore, a few rows beyond w."""
-    sizes = [1 << power for power in range(e.lanes.bit_length())]
-    depth = e.padded(w.columns)
-    with e.loop(0, w.rows, e.lanes) as first:
-        count, size = w.rows - first, e.integer(e.lanes)
-        for smaller_size in reversed(sizes[:-1]):
-            size = e.where(count <= smaller_size, smaller_size, size)
-        for group in e.cases(size, sizes):
-            with e.loop(0, out.rows) as row:
-                sums = [Variable(e.vector(0)) for _ in range(group)]
-                with e.loop(0, depth, e.panel) as column:
-                    width = e.minimum(depth - column, e.panel)
-                    with e.loop(0, width, e.lanes) as k:
-                        vector = e.load(x.data + row * x.stride + column + k)
-                        weights = w.data + (column * w.rows + first * width + k)
-                        for total in sums:
-                            total.value += vector * e.load(weights)
-                            weights += width
-                result = e.load(start.data + row * start.stride + first) + _sum_each(
-                    e, [s.value for s in sums]
-                )
-                e.store(out.data + row * out.stride + first, e.where(e.first_lanes(count), result, 0))
+    for first in range(0, w.rows, lanes()):
+        _dot_rows(w.rows - first, x, w, first, start, out)
+
+
+@inline
+def multiply_transposed(x: Matrix, w: Panels, start: Matrix, out: Matrix, single: bool) -> None:
+    if single:
+        for first in range(0, w.rows, lanes()):
+            _dot_row(w.rows - first, x.data, w, first, start.data, out.data)
+    else:
+        multiply_by_rows_of(x, Matrix(w.data, w.rows, w.columns, panel()), start, out)
 
 
 @primitive()

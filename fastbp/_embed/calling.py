@@ -11,7 +11,7 @@ from numba.core.errors import TypingError
 
 from fastbp import _faults
 from fastbp._embed.handles import handle_field
-from fastbp._native import bridge
+from fastbp._native import bridge, internals
 from fastbp._native.bridge import Array, Call
 from fastbp._native.emitter import BYTE, DOUBLE, INT, Emitter, Value, stack_slot
 from fastbp._native.system import VOID, stack_record
@@ -116,9 +116,7 @@ def caller(entry: str, out: int | None = None, written: tuple[int, ...] = ()) ->
                 code.ir,
                 *(e.load_scalar(_field(call, getattr(Call, name).offset)).ir for name in names),
             ]
-            raising = _raise_fault.get_compile_result(types.none(*[types.int64] * 5))
-            context.add_linking_libs([raising.library])
-            context.call_internal(builder, raising.fndesc, raising.signature, numbers)
+            internals.call_and_raise(context, builder, _raise_fault, numbers)
         return builder.load(_field(call, Call.value.offset, DOUBLE).ir)  # type: ignore[attr-defined]
 
     def call_entry(context: Any, owner: Any, arrays: Any) -> Any:

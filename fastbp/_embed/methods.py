@@ -16,10 +16,10 @@ from fastbp._embed.handles import NetworkType, TrainerType, network_of
 from fastbp._native.system import as_record
 from fastbp._tables import Model
 
-_INLINE = {"forceinline": True}
-_attribute = functools.partial(extending.overload_attribute, jit_options=_INLINE)
-_network_method = functools.partial(extending.overload_method, NetworkType, jit_options=_INLINE)
-_trainer_method = functools.partial(extending.overload_method, TrainerType, jit_options=_INLINE)
+# Inlined by Numba, a call leaves the user's loop free of reference counting, which costs more than a step.
+_attribute = functools.partial(extending.overload_attribute, inline="always")
+_network_method = functools.partial(extending.overload_method, NetworkType, inline="always")
+_trainer_method = functools.partial(extending.overload_method, TrainerType, inline="always")
 
 _step, _jacobian, _predict = (caller(name, out=1, written=(2,)) for name in ("step", "jacobian", "predict"))
 _backward, _get, _set = caller("backward"), caller("get_parameters"), caller("set_parameters")

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 
 from fastbp._native import cache, internals, target
-from fastbp._native.emitter import Emitter, Value
+from fastbp._native.emitter import INT32, Emitter, Value
 from fastbp._native.numba_types import annotations, compiling_in, numba_type, precision
 from fastbp._native.target import Precision
 
@@ -162,6 +162,16 @@ class Kernel(_Compiled, Generic[P, R]):
     def emit(self, context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[Any]) -> Any:
         return _call(context, builder, self.declare(builder.module), values)
 
+    def call(self, e: Emitter, *arguments: Any) -> None:
+        """Call the kernel from a primitive."""
+
+        def pack(argument: Any) -> ir.Value:
+            if isinstance(argument, Value):
+                return argument.ir
+            return cgutils.make_anonymous_struct(e.builder, [*map(pack, argument)])
+
+        e.builder.call(self.declare(e.builder.module), [*map(pack, arguments)])
+
     def declare(self, module: ir.Module) -> ir.Function:
         shape = _function_type(internals.target_context(), *self.resolve())
         function = cgutils.get_or_insert_function(module, shape, self._symbol())
@@ -201,6 +211,8 @@ class Kernel(_Compiled, Generic[P, R]):
         with context.push_code_library(library):
             value = body.call(context, builder, exported.args)
         builder.ret_void() if result == types.none else builder.ret(value)
+        # With `nonlazybind` below, this is C's -fno-plt: the engine reserves no room for calls through stubs.
+        exported.module.add_named_metadata("llvm.module.flags", [INT32(7), "RtLibUseGOT", INT32(1)])
         library.add_ir_module(exported.module)
 
         module = internals.linked_module(library)
@@ -213,6 +225,9 @@ class Kernel(_Compiled, Generic[P, R]):
         tuning.loop_unrolling = tuning.loop_interleaving = False
         passes = llvm.create_pass_builder(target.machine(), tuning)
         passes.getModulePassManager().run(module, passes)
+        for function in module.functions:
+            if function.is_declaration and not function.name.startswith("llvm."):
+                function.add_function_attribute("nonlazybind")
         return module
 
 
@@ -221,5 +236,6 @@ kernel = Kernel
 
 @functools.cache
 def _engine() -> llvm.ExecutionEngine:
-    # The engine takes its target machine over, so it gets one of its own.
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine.__wrapped__())
+    # The engine takes its target machine over, so it gets one of its own. llvmlite's memory manager
+    # keeps each kernel's code within reach of its constants.
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine.__wrapped__(), use_lmm=True)

@@ -76,6 +76,22 @@ class Translation:
         return context.call_internal_no_propagate(builder, self._descriptor, called, values)[1]
 
 
+def call_and_raise(context: Any, builder: Any, raiser: Any, numbers: Sequence[Any]) -> None:
+    """Call an `@njit` function of integers that always raises, from the function being lowered.
+
+    The path is marked as Numba marks a `raise`, or the caller's reference counting could not be pruned.
+    """
+    compiled = raiser.get_compile_result(types.none(*[types.int64] * len(numbers)))
+    context.add_linking_libs([compiled.library])
+    status, _ = context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, numbers)
+    convention = context.call_conv
+    with builder.if_then(builder.not_(convention.check_try_status(builder).in_try)):
+        store = builder.store(status.excinfoptr, convention._get_excinfo_argument(builder.function))
+        store.set_metadata("numba_exception_output", builder.module.add_metadata([status.is_ok.type(1)]))
+        builder.ret(status.code)
+    convention.return_status_propagate(builder, status)
+
+
 def target_context() -> Any:
     return registry.cpu_target.target_context
 

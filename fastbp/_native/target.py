@@ -70,6 +70,6 @@ PRECISIONS = {
 def machine() -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(TRIPLE).create_target_machine(
-        cpu=CPU, features=FEATURES, opt=2, reloc="static" if IS_X86 else "default", jit=True
-    )
+    # In the small model an instruction can address its own constants, which saves a register load for each.
+    model = {"reloc": "pic", "codemodel": "small"} if IS_X86 and "linux" in TRIPLE else {}
+    return llvm.Target.from_triple(TRIPLE).create_target_machine(CPU, FEATURES, opt=2, jit=True, **model)

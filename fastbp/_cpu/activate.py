@@ -1,0 +1,118 @@
+"""Activations and their slopes over whole matrices."""
+
+from typing import Any
+
+from fastbp._cpu.matrix import Matrix, map_vectors
+from fastbp._cpu.vector_math import VectorMath
+from fastbp._formulas.activations import ELEMENTWISE, IDENTITY, SOFTMAX
+from fastbp._native.compiler import inline, kernel, primitive
+from fastbp._native.emitter import Emitter, Value, Variable
+from fastbp._native.records import Reals
+from fastbp._tables import Stage
+
+ACTIVATIONS = list(ELEMENTWISE.values())
+
+
+def _one_row(matrix: Any, row: Value) -> Any:
+    return matrix._replace(data=matrix.data + row * matrix.stride, rows=1)
+
+
+def _softmax(e: Emitter, gain: Value, sums: Any, outputs: Any) -> None:
+    """Also leaves the log-probabilities in `sums`, from which the cross-entropy cannot overflow."""
+    with e.loop(0, sums.rows) as row:
+        s, y = _one_row(sums, row), _one_row(outputs, row)
+        highest = Variable(e.vector(float("-inf")))
+        with e.loop(0, s.columns, e.lanes) as column:
+            inside = e.first_lanes(s.columns - column)
+            highest.value = e.maximum(highest.value, e.where(inside, e.load(s.data + column), highest.value))
+        top = e.vector(e.reduce(highest.value, e.maximum))
+
+        def exponentiate(value: Value) -> list[Value]:
+            power = VectorMath(e).exp(gain * (value - top))
+            return [power, power]
+
+        total = map_vectors(e, exponentiate, [s], [y], sums=1)[0].cast(e.real)
+        logarithm = e.vector(e.math("log", total))
+        map_vectors(e, lambda s, y: [gain * (s - top) - logarithm, y / total], [s, y], [s, y])
+
+
+def _softmax_backward(e: Emitter, gain: Value, outputs: Any, deltas: Any) -> None:
+    with e.loop(0, deltas.rows) as row:
+        y, delta = _one_row(outputs, row), _one_row(deltas, row)
+        (mean,) = map_vectors(e, lambda y, delta: [y * delta], [y, delta], [], sums=1)
+        map_vectors(e, lambda y, delta: [gain * y * (delta - mean)], [y, delta], [delta])
+
+
+@primitive()
+def _activate(e: Emitter, code: Value, gain: Value, sums: Any, outputs: Any) -> None:
+    xp, gain = VectorMath(e), e.vector(gain)
+    for option in e.cases(code, range(SOFTMAX + 1)):
+        if option == SOFTMAX:
+            _softmax(e, gain, sums, outputs)
+        else:
+            map_vectors(e, lambda s, f=ACTIVATIONS[option]: [f.value(xp, gain * s)], [sums], [outputs])
+
+
+@primitive()
+def _apply_slope(e: Emitter, code: Value, gain: Value, sums: Any, outputs: Any, deltas: Any) -> None:
+    xp, gain = VectorMath(e), e.vector(gain)
+    for option in e.cases(code, range(SOFTMAX + 1)):
+        if option == SOFTMAX:
+            _softmax_backward(e, gain, outputs, deltas)
+        else:
+            map_vectors(
+                e,
+                lambda s, y, delta, f=ACTIVATIONS[option]: [delta * (gain * f.slope(xp, gain * s, y))],
+                [sums, outputs, deltas],
+                [deltas],
+            )
+
+
+@kernel
+def _activate_rows(stage: Stage, sums: Matrix, outputs: Reals) -> None:
+    _activate(stage.activation, stage.gain, sums, Matrix(outputs, sums.rows, sums.columns, sums.stride))
+
+
+@kernel
+def _activate_row(stage: Stage, sums: Reals, outputs: Reals) -> None:
+    units = stage.outputs.columns
+    _activate(stage.activation, stage.gain, Matrix(sums, 1, units, 0), Matrix(outputs, 1, units, 0))
+
+
+@kernel
+def _slope_rows(stage: Stage, sums: Reals, outputs: Reals, deltas: Matrix) -> None:
+    _, rows, columns, stride = deltas
+    s, y = Matrix(sums, rows, columns, stride), Matrix(outputs, rows, columns, stride)
+    _apply_slope(stage.activation, stage.gain, s, y, deltas)
+
+
+@kernel
+def _slope_row(stage: Stage, sums: Reals, outputs: Reals, deltas: Reals) -> None:
+    units = stage.outputs.columns
+    s, y = Matrix(sums, 1, units, 0), Matrix(outputs, 1, units, 0)
+    _apply_slope(stage.activation, stage.gain, s, y, Matrix(deltas, 1, units, 0))
+
+
+@inline
+def _changes_sums(stage: Stage) -> bool:
+    return stage.activation != IDENTITY or stage.gain != 1.0
+
+
+@inline
+def activate(stage: Stage, sums: Matrix, outputs: Matrix, single: bool) -> None:
+    """A dense stage's matrices all have one shape and one stride."""
+    if _changes_sums(stage):
+        if single:
+            _activate_row(stage, sums.data, outputs.data)
+        else:
+            _activate_rows(stage, sums, outputs.data)
+
+
+@inline
+def apply_slope(stage: Stage, sums: Matrix, outputs: Matrix, deltas: Matrix, single: bool) -> None:
+    """Turn the outputs' deltas into the sums', in place."""
+    if _changes_sums(stage):
+        if single:
+            _slope_row(stage, sums.data, outputs.data, deltas.data)
+        else:
+            _slope_rows(stage, sums.data, outputs.data, deltas)
