@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastbp import _layers
+from fastbp import _costs, _layers
 from fastbp._formulas import activations, cells
 from fastbp._layers import Dense, Layer
 from fastbp._native.records import address_of, aligned_zeros
@@ -84,7 +84,7 @@ class Plan:
         self.stages = (Stage * (len(layers) + len(builder.inner)))(*builder.stages, *builder.inner)
         self.pieces = (Piece * len(builder.pieces))(*builder.pieces)
         self.places = np.concatenate(builder.places, axis=None, dtype=np.int32)
-        self.zeros = aligned_zeros(builder.widest, np.float64)
+        self.zeros = aligned_zeros(max(builder.widest, _costs.MOST_NARROW_ROWS), np.float64)
 
         inner = len(layers)
         for stage in self.stages[: len(layers)]:
@@ -96,6 +96,10 @@ class Plan:
         model.stages, model.stage_count = address_of(self.stages), len(layers)
         model.pieces, model.piece_count = address_of(self.pieces), len(self.pieces)
         model.places, model.zeros = address_of(self.places), address_of(self.zeros)
+        if not model.state_size and builder.stages[-1].activation != activations.SOFTMAX:
+            sizes = [inputs, *(layer.units for layer in layers)]
+            model.narrow_to_predict = _costs.fewest_rows_for_narrow_blocks(sizes, precision, training=False)
+            model.narrow_to_train = _costs.fewest_rows_for_narrow_blocks(sizes, precision, training=True)
         self.linked = False  # whether the stages have their cells' kernels yet
 
 
@@ -182,8 +186,7 @@ class _Builder:
 
     def affine(self, stage: Stage, mirrored: bool) -> None:
         x, units = stage.inputs, stage.sums.columns
-        vectors = self.precision.padded(x.columns) // self.precision.lanes
-        if units <= 16 and units * (vectors + 2) < x.columns:  # the 2 is the cost of summing a vector's lanes
+        if _costs.flips(x.columns, units, self.precision):
             stage.product = self.matrix(stage.d_sums, x, x.columns)
             stage.product.flipped = True
             self.places.append(self.locate(stage.product, np.arange(x.columns)).T)

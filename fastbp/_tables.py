@@ -89,6 +89,9 @@ class Model(Record):
     size: int  # of the parameters with their padding
     mirror_size: int
     places: Pointer[Int32]  # where each public parameter is among the padded ones
+    # The fewest samples in a block at which `narrow_blocks` is the quicker way, or 0 if it never is.
+    narrow_to_predict: int
+    narrow_to_train: int
     forward_width: int  # of a workspace's row, without deltas
     width: int
     x: Buffer

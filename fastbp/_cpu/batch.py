@@ -14,9 +14,11 @@ from fastbp._cpu.dense_blocks import (
 from fastbp._cpu.job import DIFFERENTIATE, GROUP_ROWS, PREDICT, SHARED_SIZE, Job, add_scores, first_spare
 from fastbp._cpu.layers import mirror_piece
 from fastbp._cpu.matrix import Matrix, map_vectors
+from fastbp._cpu.narrow_blocks import run_narrow_block
 from fastbp._cpu.sequence_blocks import run_sequence_block
 from fastbp._cpu.sources import Source, locate, read_number, write_number
 from fastbp._cpu.team import share
+from fastbp._formulas.losses import GIVEN
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter
 from fastbp._native.records import Reals
@@ -54,32 +56,33 @@ def _mirror(job: Job, index: int, thread: int) -> None:
     mirror_piece(job.model, job.model.pieces[index], job.mirror)
 
 
-_ADD_SPARES, _MIRROR, _DENSE_BLOCK, _SEQUENCE_BLOCK, _PART, _PIECE = map(
-    address_of_kernel,
-    (_add_spare_gradients, _mirror, run_dense_block, run_sequence_block, propagate_part, differentiate_piece),
-)
+_ADD_SPARES, _MIRROR = address_of_kernel(_add_spare_gradients), address_of_kernel(_mirror)
+_PART, _PIECE = address_of_kernel(propagate_part), address_of_kernel(differentiate_piece)
+_DENSE, _NARROW, _SEQUENCES = map(address_of_kernel, (run_dense_block, run_narrow_block, run_sequence_block))
+
+
+@inline
+def _is_narrow(job: Job) -> bool:
+    fewest = job.model.narrow_to_train if job.goal == DIFFERENTIATE else job.model.narrow_to_predict
+    return 0 < fewest <= job.count and not (job.cooperative or job.data.weights.kind or job.loss == GIVEN)
 
 
 @kernel
 def run_blocks(job: Job) -> None:
     job.loss_sum = job.weight_sum = job.targets = 0.0
-    if job.goal == DIFFERENTIATE and job.model.mirror_size:
+    narrow = _is_narrow(job)
+    if job.goal == DIFFERENTIATE and job.model.mirror_size and not narrow:
         share_pieces(job, _MIRROR(), address(job))
-    blocks, job.first_block = pieces_of(job.count, job.block_size), 0
-    while job.first_block < blocks:
+    run_block = _SEQUENCES() if job.model.state_size else _NARROW() if narrow else _DENSE()
+    blocks, job.first_block = 1 if job.count <= job.block_size else pieces_of(job.count, job.block_size), 0
+    while job.first_block < blocks and job.count:
         tasks = smaller(job.wave, blocks - job.first_block)
         if job.cooperative:
             share(job.team, _PART(), address(job), parts_of_block(job), True)
             add_scores(job, pieces_of(samples_in(job, job.first_block), GROUP_ROWS))
             share_pieces(job, _PIECE(), address(job))
         else:
-            share(
-                job.team,
-                _SEQUENCE_BLOCK() if job.model.state_size else _DENSE_BLOCK(),
-                address(job),
-                tasks,
-                True,
-            )
+            share(job.team, run_block, address(job), tasks, True)
             if job.goal != PREDICT:
                 add_scores(job, tasks)
             if job.goal == DIFFERENTIATE and tasks > first_spare(job):

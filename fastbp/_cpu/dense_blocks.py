@@ -12,14 +12,14 @@ from fastbp._cpu.job import (
 )
 from fastbp._cpu.layers import Rows, piece_gradient, view, weight_gradients
 from fastbp._cpu.matrix import Column
-from fastbp._cpu.passes import backward, backward_rows, forward, forward_rows, no_steps, score, score_rows
+from fastbp._cpu.passes import backward, backward_rows, forward, forward_rows, no_steps, score
 from fastbp._cpu.sources import Picks, Source, picked
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.system import as_ints, as_reals, pieces_of, prefetch, smaller
 
 
 @inline
-def _samples(job: Job, source: Source, first: int) -> Picks:
+def samples(job: Job, source: Source, first: int) -> Picks:
     place = job.first + first
     if job.order:
         return Picks(source.kind, source.address, source.step_stride, job.order + place, source.column_stride)
@@ -37,11 +37,11 @@ def _weights(job: Job, rows: Rows) -> Column:
 @inline
 def _gather(job: Job, rows: Rows, first: int) -> None:
     model, data = job.model, job.data
-    read_inputs(model, _samples(job, data.x, first), data.is_scaled, rows)
+    read_inputs(model, samples(job, data.x, first), data.is_scaled, rows)
     if job.goal != PREDICT:
-        read_targets(model, data, _samples(job, data.y, first), job.loss, rows)
+        read_targets(model, data, samples(job, data.y, first), job.loss, rows)
         if data.weights.kind:
-            read_weights(model, data, _samples(job, data.weights, first), rows)
+            read_weights(model, data, samples(job, data.weights, first), rows)
 
 
 @kernel
@@ -62,19 +62,19 @@ def _propagate(job: Job, rows: Rows, first: int, task: int, group: int) -> None:
     _gather(job, rows, first)
     forward_rows(model, rows, no_steps())
     if job.goal == PREDICT:
-        write_outputs(model, rows, _samples(job, out, first))
+        write_outputs(model, rows, samples(job, out, first))
         return
     done = 0
     while done < rows.total:
         part = Rows(rows.memory, rows.capacity, rows.first + done, smaller(group, rows.total - done), False)
         put_partial(
-            job, task, score_rows(model, part, _weights(job, part), job.loss, job.goal == DIFFERENTIATE)
+            job, task, score(model, part, _weights(job, part), job.loss, job.goal == DIFFERENTIATE)
         )
         done, task = done + group, task + 1
     if job.goal == DIFFERENTIATE:
         backward_rows(model, job.mirror, rows, no_steps(), job.loss, out.kind != 0)
         if out.kind:
-            write_input_deltas(model, rows, _samples(job, out, first))
+            write_input_deltas(model, rows, samples(job, out, first))
 
 
 @inline
@@ -117,5 +117,5 @@ def differentiate_piece(job: Job, piece: int, thread: int) -> None:
 @inline
 def prefetch_sample(job: Job, place: int) -> None:
     """Shuffled samples are cache misses that no processor can foresee."""
-    prefetch(picked(_samples(job, job.data.x, 0), place))
-    prefetch(picked(_samples(job, job.data.y, 0), place))
+    prefetch(picked(samples(job, job.data.x, 0), place))
+    prefetch(picked(samples(job, job.data.y, 0), place))

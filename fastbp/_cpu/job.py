@@ -4,6 +4,7 @@ Shapes alone decide the blocks, and sums over blocks are taken in order, so thre
 """
 
 from fastbp import _faults as faults
+from fastbp._costs import MOST_NARROW_ROWS
 from fastbp._cpu.binding import Data
 from fastbp._cpu.passes import Score
 from fastbp._cpu.sources import Source
@@ -20,6 +21,7 @@ from fastbp._native.system import (
     itemsize,
     lanes,
     larger,
+    padded,
     pieces_of,
     size_of,
     smaller,
@@ -109,6 +111,8 @@ def _block_size(model: Model, goal: int, items: int, longest: int) -> int:
     if not model.state_size:
         if _is_cooperative(model, goal, items):
             return smaller(items, 2 * SPAN_ROWS)
+        if model.narrow_to_train if goal == DIFFERENTIATE else model.narrow_to_predict:
+            return smaller(items, MOST_NARROW_ROWS)
         return smaller(items, SPAN_ROWS if model.size >= SHARED_SIZE else SPAN_ROWS // 2)
     most = 32 if model.size >= LARGE_SIZE else 16
     if cycles(model, items, goal) * longest < 2 * CYCLES_PER_WAITING_THREAD:
@@ -141,7 +145,7 @@ def _reserve(call: Call, job: Job, items: int, longest: int, total: int, threads
     model, training = job.model, job.goal == DIFFERENTIATE
     block = _block_size(model, job.goal, items, longest)
     blocks, cooperative = pieces_of(items, block), _is_cooperative(model, job.goal, items)
-    capacity, indices = float(block), 0.0
+    capacity, indices = float(padded(block) if block > 1 else 1), 0.0  # a narrow block pads its samples
     if model.state_size:
         steps = float(longest if training else smaller(longest, SPAN_ROWS))
         capacity = smaller(block * steps, float(total if training else SPAN_ROWS)) + block

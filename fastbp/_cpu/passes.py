@@ -11,7 +11,7 @@ from fastbp._cpu.layers import (
     bias_unfed_sums,
     view,
 )
-from fastbp._cpu.matrix import Column, fill, map_vectors
+from fastbp._cpu.matrix import Column, Matrix, fill, map_vectors
 from fastbp._cpu.time_loop import Steps, carry_of, run_cell
 from fastbp._cpu.vector_math import VectorMath
 from fastbp._formulas.losses import BINARY_ENTROPY, CROSS_ENTROPY, FORMULAS, GIVEN
@@ -105,16 +105,35 @@ def _score(e: Emitter, loss: Value, gain: Value, operands: Any, deltas: Any) -> 
 
 
 @inline
-def score(model: Model, rows: Rows, weights: Column, loss: int, with_deltas: bool) -> Score:
-    """Compare the outputs with the targets. A NaN target, or an unscored row, adds nothing."""
-    targets = view(rows, model.targets)
-    operands = (view(rows, model.y), targets, view(rows, model.last_sums), weights)
-    total = _score(loss, model.last_gain, operands, view(rows, model.dy) if with_deltas else targets)
+def _score_matrices(
+    model: Model, loss: int, y: Matrix, sums: Reals, targets: Reals, weights: Column, deltas: Reals
+) -> Score:
+    _, rows, columns, stride = y
+    # Only a dense layer's sums are read, and they are shaped like its outputs.
+    operands = (y, Matrix(targets, rows, columns, stride), Matrix(sums, rows, columns, stride), weights)
+    total = _score(loss, model.last_gain, operands, Matrix(deltas, rows, columns, stride))
     if loss == CROSS_ENTROPY:  # a sample counts once, however many classes there are
         return Score(total.loss, total.weight / model.outputs, total.targets / model.outputs)
     return total
 
 
 @kernel
-def score_rows(model: Model, rows: Rows, weights: Column, loss: int, with_deltas: bool) -> Score:
-    return score(model, rows, weights, loss, with_deltas)
+def score_matrices(
+    model: Model, loss: int, y: Matrix, sums: Reals, targets: Reals, weights: Column, deltas: Reals
+) -> Score:
+    return _score_matrices(model, loss, y, sums, targets, weights, deltas)
+
+
+@kernel
+def _score_row(model: Model, loss: int, y: Reals, sums: Reals, targets: Reals, weight: Reals, deltas: Reals) -> Score:
+    return _score_matrices(model, loss, Matrix(y, 1, model.outputs, 0), sums, targets, Column(weight, 0), deltas)
+
+
+@inline
+def score(model: Model, rows: Rows, weights: Column, loss: int, with_deltas: bool) -> Score:
+    """Compare the outputs with the targets. A NaN target, or an unscored row, adds nothing."""
+    y, sums, targets = view(rows, model.y), view(rows, model.last_sums).data, view(rows, model.targets).data
+    deltas = view(rows, model.dy).data if with_deltas else targets
+    if rows.single:
+        return _score_row(model, loss, y.data, sums, targets, weights.data, deltas)
+    return score_matrices(model, loss, y, sums, targets, weights, deltas)

@@ -23,7 +23,7 @@ from fastbp._cpu.job import (
 )
 from fastbp._cpu.layers import Rows, view, weight_gradients
 from fastbp._cpu.matrix import Column
-from fastbp._cpu.passes import UNSCORED, Score, backward_rows, clear_carries, forward_rows, score_rows
+from fastbp._cpu.passes import UNSCORED, Score, backward_rows, clear_carries, forward_rows, score
 from fastbp._cpu.sources import Picks, Source, locate, steps_from
 from fastbp._cpu.time_loop import Steps
 from fastbp._native.compiler import inline, kernel
@@ -115,7 +115,7 @@ def _score_span(job: Job, block: Block, start: int, stop: int) -> Score:
         lane = block.lanes[index]
         for t in range(start, smaller(stop, smaller(lane.scored, lane.steps) - block.origin)):
             weights[block.offsets[t] - rows.first + index] = UNSCORED
-    return score_rows(model, rows, Column(weights, 1), job.loss, job.goal == DIFFERENTIATE)
+    return score(model, rows, Column(weights, 1), job.loss, job.goal == DIFFERENTIATE)
 
 
 @inline

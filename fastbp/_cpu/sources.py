@@ -1,6 +1,6 @@
 """Reading and writing the caller's arrays where they lie, whatever their dtype and strides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -89,6 +89,14 @@ def to_physical(rescaling: Rescaling) -> Units:
     return Units(rescaling.offset, rescaling.scale if rescaling.active else as_doubles(0))
 
 
+def _scaled(value: Value, offset: Value, factor: Value) -> Value:
+    return (value - offset) * factor
+
+
+def _physical(value: Value, offset: Value, factor: Value) -> Value:
+    return value * factor + offset
+
+
 def _typed(address: Value, kind: int) -> Value:
     return address.cast(ELEMENTS[kind][0].as_pointer())
 
@@ -141,7 +149,7 @@ def _visit(
     """Emit `take(row, column, vector)` for every vector of the picked rows, scaled and zero-padded."""
 
     def scaled(value: Value, column: Value) -> Value:
-        return _convert(e, value, e.real, units, column, lambda x, offset, factor: (x - offset) * factor)
+        return _convert(e, value, e.real, units, column, _scaled)
 
     whole = (columns - 1) & -e.lanes
     tail = e.first_lanes(columns - whole)
@@ -189,7 +197,7 @@ def survey(e: Emitter, picks: Any, units: Any, rows: Value, columns: Value) -> l
 def write(e: Emitter, matrix: Any, units: Any, picks: Any) -> None:
     def physical(value: Value, column: Value, kind: int) -> Value:
         return _convert(
-            e, value, ELEMENTS[kind][0], units, column, lambda x, offset, factor: x * factor + offset
+            e, value, ELEMENTS[kind][0], units, column, _physical
         )
 
     whole = (matrix.columns - 1) & -e.lanes
@@ -210,6 +218,57 @@ def write(e: Emitter, matrix: Any, units: Any, picks: Any) -> None:
                 _write_number(
                     e, e.integer(kind or picks.kind), address + column * picks.column_stride, number
                 )
+
+
+def _each_in_column(e: Emitter, picks: Any, units: Any, matrix: Any) -> Iterator[tuple[Value, Value, Any]]:
+    """Emit a loop over the numbers of `matrix`, which is the picked rows transposed.
+
+    Yields a number's place in the source and in the matrix, and its column's offset and factor, or None.
+    The loop is emitted once for each case, so that it has no branches.
+    """
+    is_plain = (units.factor.cast(INT) == 0) & (picks.index.cast(INT) == 0)
+    for kind in e.cases(picks.kind, ELEMENTS):
+        for plain in e.cases(is_plain.cast(INT), (1, 0)):
+            with e.loop(0, matrix.rows) as column:
+                start, inside = picks.address + column * picks.column_stride, matrix.data + column * matrix.stride
+                offset, factor = Variable(start.wrap(DOUBLE(0))), Variable(start.wrap(DOUBLE(1)))
+                with e.when(units.factor.cast(INT) != 0):
+                    offset.value, factor.value = (e.load_scalar(numbers + column) for numbers in units)
+                whole = matrix.columns & -4
+                for first, stop, step in ((0, whole, 4), (whole, matrix.columns, 1)):
+                    with e.loop(first, stop, step, may_be_empty=True) as row:
+                        for ahead in range(step):
+                            shifted = picks._replace(address=start)
+                            at = start + picks.stride * (row + ahead) if plain else _row_address(e, shifted, row + ahead)
+                            yield _typed(at, kind), inside + row + ahead, None if plain else (offset.value, factor.value)
+
+
+@primitive()
+def _read_columns(e: Emitter, picks: Any, units: Any, out: Any) -> None:
+    with e.loop(0, out.rows) as row:
+        e.store(out.data + row * out.stride + ((out.columns - 1) & -e.lanes), e.vector(0))
+    for outside, inside, own in _each_in_column(e, picks, units, out):
+        number = e.load_scalar(outside)
+        e.store(inside, _scaled(number.cast(DOUBLE), *own) if own else number)
+
+
+@primitive()
+def _write_columns(e: Emitter, matrix: Any, units: Any, picks: Any) -> None:
+    for outside, inside, own in _each_in_column(e, picks, units, matrix):
+        if outside.type.pointee != INT:
+            number = e.load_scalar(inside)
+            e.store(outside, _physical(number.cast(DOUBLE), *own) if own else number)
+
+
+@kernel
+def read_columns(picks: Picks, units: Units, out: Matrix) -> None:
+    """`read`, transposed."""
+    _read_columns(picks, units, out)
+
+
+@kernel
+def write_columns(matrix: Matrix, units: Units, picks: Picks) -> None:
+    _write_columns(matrix, units, picks)
 
 
 @kernel

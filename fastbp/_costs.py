@@ -1,0 +1,38 @@
+"""Rough cycle counts that choose between layouts. They were fitted to timings on AVX-512."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+from fastbp._native.target import Precision
+
+MOST_NARROW_ROWS = 128  # in a block
+_LANE_SUM = 6  # adding up a vector's lanes
+_ACTIVATION = 10
+
+
+def flips(inputs: int, units: int, precision: Precision) -> bool:
+    """Whether a dense layer is so narrow that its weights are better stored with a row for each unit."""
+    return units <= 16 and units * (math.ceil(inputs / precision.lanes) + 2) < inputs
+
+
+def fewest_rows_for_narrow_blocks(sizes: Sequence[int], precision: Precision, training: bool) -> int:
+    """From how many samples on it pays to fill vectors with samples in place of units; 0 for never."""
+    if max(sizes) > precision.panel:
+        return 0
+    lanes, product, activation = precision.lanes, 1.5 if training else 0.5, _ACTIVATION + 3 * training
+    by_row, narrow, parameters = 20.0 if training else 9.0, 1.1 * (sizes[0] + sizes[-1]), 0
+    for index, (inputs, units) in enumerate(pairwise(sizes)):
+        if flips(inputs, units, precision):
+            by_row += product * units * math.ceil(inputs / lanes) + _LANE_SUM
+        else:
+            by_row += product * inputs * math.ceil(units / lanes)
+        is_hidden = index < len(sizes) - 2
+        by_row += is_hidden * activation * math.ceil(units / lanes) + 5 * training
+        narrow += (product * inputs + is_hidden * activation) * units / lanes
+        parameters += (inputs + 1) * units
+    if narrow >= by_row:
+        return 0
+    per_block = 2 * parameters * training  # each weight's gradient ends as a sum over lanes
+    rows = math.ceil(max(per_block / (by_row - narrow), (lanes * narrow + per_block) / by_row))
+    return max(rows, 2) if rows <= MOST_NARROW_ROWS else 0
