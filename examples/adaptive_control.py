@@ -74,9 +74,7 @@ print(f"largest difference between them: {np.abs(adaptive - by_numpy).max():.1e}
 plt.figure(figsize=(9, 3.5), layout="constrained")
 for label, errors in {"always learning": adaptive, "frozen after a fifth": frozen}.items():
     print(f"RMS tracking error, {label}: {np.sqrt(np.mean(errors**2)):.3f}")
-    plt.semilogy(
-        np.arange(0, STEPS, 250), np.sqrt(np.mean(errors.reshape(-1, 250) ** 2, axis=1)), label=label
-    )
+    plt.semilogy(np.arange(0, STEPS, 250), np.sqrt(np.mean(errors.reshape(-1, 250) ** 2, axis=1)), label=label)
 plt.xlabel("step")
 plt.ylabel("RMS tracking error")
 plt.legend()

@@ -67,9 +67,7 @@ learned, fastbp_seconds = timed(solve, net, initial, STEPS)
 by_numpy, numpy_seconds = timed(solve_in_numpy, numpy_network, initial, STEPS)
 resolved = solve_in_numpy(resolved_rate, initial, STEPS)
 
-print(
-    f"{CELLS} cells, {STEPS} steps: fastbp {fastbp_seconds * 1e3:.1f} ms; NumPy {numpy_seconds * 1e3:.1f} ms"
-)
+print(f"{CELLS} cells, {STEPS} steps: fastbp {fastbp_seconds * 1e3:.1f} ms; NumPy {numpy_seconds * 1e3:.1f} ms")
 print(f"largest difference between them: {np.abs(learned - by_numpy).max():.1e}")
 print(f"largest difference from the resolved closure: {np.abs(learned - resolved).max():.1e}")
 

@@ -32,9 +32,7 @@ def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
         if not issubclass(kind, _NUMBERS):
             raise TypeError(f"{name} must hold real numbers, not {'text' if kind is str else kind.__name__}")
     if missing:
-        array = np.array([np.nan if isinstance(item, missing) else item for item in array.flat]).reshape(
-            array.shape
-        )
+        array = np.array([np.nan if isinstance(item, missing) else item for item in array.flat]).reshape(array.shape)
     return array.astype(FLOAT64)
 
 
@@ -55,9 +53,7 @@ def as_numbers(name: str, value: Any) -> np.ndarray:
     if array.dtype.kind == "O":
         array = _from_objects(name, array)
     elif array.dtype.kind not in "fiub":
-        what = {"U": "text", "S": "text", "T": "text", "c": "complex numbers"}.get(
-            array.dtype.kind, array.dtype
-        )
+        what = {"U": "text", "S": "text", "T": "text", "c": "complex numbers"}.get(array.dtype.kind, array.dtype)
         raise TypeError(f"{name} must hold real numbers, not {what}")
     elif array.dtype != INT64:
         array = array.astype(FLOAT32 if array.dtype.char == "f" else FLOAT64, copy=False)
@@ -90,10 +86,9 @@ def as_inputs(x: Any, inputs: int, recurrent: bool, name: str = "x") -> Given:
 
 def as_companion(name: str, value: Any, x: Given, per_step: bool = True) -> Given:
     """An array that goes with x. Where x is several sequences, this may be a list of them too."""
-    if per_step and isinstance(value, list | tuple) and (isinstance(x, list) or x.ndim == 3):
-        if _holds_arrays(value) or (
-            isinstance(x, list) and any(isinstance(one, list | tuple) for one in value)
-        ):
+    if per_step and isinstance(value, list | tuple):
+        is_ragged = isinstance(x, list) and any(isinstance(one, list | tuple) for one in value)
+        if is_ragged or (_holds_arrays(value) and (isinstance(x, list) or x.ndim == 3)):
             return as_sequences(name, value, None)
     return as_numbers(name, value)
 
@@ -101,9 +96,7 @@ def as_companion(name: str, value: Any, x: Given, per_step: bool = True) -> Give
 def in_place(name: str, value: Any) -> np.ndarray | None:
     """An array that a kernel will write. It is never converted or copied."""
     if value is not None and (not isinstance(value, np.ndarray) or np.ma.isMaskedArray(value)):
-        raise TypeError(
-            f"{name} is written in place, so it must be a NumPy array, not {type(value).__name__}"
-        )
+        raise TypeError(f"{name} is written in place, so it must be a NumPy array, not {type(value).__name__}")
     return None if value is None else np.asarray(value)
 
 
@@ -111,11 +104,7 @@ def in_place_sequences(name: str, value: list[Any]) -> Sequences:
     arrays = [np.asarray(in_place(name, one)) for one in value]
     first = arrays[0]
     for array in arrays:
-        if (
-            array.dtype not in (FLOAT32, FLOAT64)
-            or array.dtype != first.dtype
-            or not array.flags.c_contiguous
-        ):
+        if array.dtype not in (FLOAT32, FLOAT64) or array.dtype != first.dtype or not array.flags.c_contiguous:
             raise ValueError(f"the arrays in {name} must be C-contiguous, and all float32 or all float64")
         if array.ndim != 2 or array.shape[1:] != first.shape[1:]:
             raise ValueError(f"each array in {name} must have shape (time, outputs), not {array.shape}")

@@ -21,12 +21,13 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
 def real_number(name: str, value: Any, *, least: float = -math.inf, below: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, float | int | numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
+    value = float(value)
     if not math.isfinite(value):
         raise ValueError(f"{name} must be finite, not {value}")
     if not least <= value < below:
         bound = f"at least {least:g}" if value < least else f"below {below:g}"
         raise ValueError(f"{name} must be {bound}, not {value}")
-    return float(value)
+    return value
 
 
 def positive_number(name: str, value: Any) -> float:

@@ -49,9 +49,7 @@ OK = 0
 NOT_AN_ARRAY = _fault(TypeError, "{name} must be an array of numbers")
 WANTS_TEAM = _fault(RuntimeError, "this call is worth {0} threads")
 
-NOT_FLOATS = _fault(
-    TypeError, "{name} is written in place, so it must be a NumPy array of float32 or float64"
-)
+NOT_FLOATS = _fault(TypeError, "{name} is written in place, so it must be a NumPy array of float32 or float64")
 READ_ONLY = _fault(ValueError, "{name} is written in place, but it is read-only")
 OVERLAP = _fault(OverlapError, "out overlaps x in memory, other than row for row")
 NO_STATE = _fault(ValueError, "step on a recurrent network needs a state; make one with initial_state()")
@@ -61,9 +59,7 @@ ONE_SAMPLE = _fault(
     ValueError,
     "x is 1-D but the network takes {0} inputs, so x must have shape (rows, {0}); for one sample use step",
 )
-X_AXES = _fault(
-    ValueError, "x has {0} axes; a dense network takes (rows, inputs), a recurrent one 1 to 3 axes"
-)
+X_AXES = _fault(ValueError, "x has {0} axes; a dense network takes (rows, inputs), a recurrent one 1 to 3 axes")
 X_COLUMNS = _fault(ValueError, "x has {0} columns but the network takes {1} inputs")
 AXES = _fault(ValueError, "{name} has {0} axes, but for this x and network it must have {1}")
 COLUMNS = _fault(ValueError, "{name} has {0} columns but the network has {1} outputs")

@@ -23,9 +23,7 @@ class History:
             ax = pyplot.subplots()[1]
         for label, losses in (("training", self.loss), ("validation", self.validation_loss)):
             if losses:
-                ax.plot(
-                    range(1, len(losses) + 1), losses, label=label, marker="." if len(losses) < 30 else None
-                )
+                ax.plot(range(1, len(losses) + 1), losses, label=label, marker="." if len(losses) < 30 else None)
         ax.set(xlabel="epoch", ylabel=self.trainer.loss)
         if self.loss:
             ax.set_yscale("log" if min(self.loss + self.validation_loss) > 0 else "linear")

@@ -32,9 +32,7 @@ def initial_parameters(
     inputs: int, layers: tuple[Layer, ...], spans: dict[str, slice], count: int, seed: int | None
 ) -> np.ndarray:
     parameters = np.random.default_rng(seed).uniform(-1, 1, count)
-    bounds = [
-        iter(_bounds(*pair)) for pair in zip(layers, [inputs, *(one.units for one in layers)], strict=False)
-    ]
+    bounds = [iter(_bounds(*pair)) for pair in zip(layers, [inputs, *(one.units for one in layers)], strict=False)]
     for name, span in spans.items():
         index, _, array = name.partition(".")
         layer, bound = layers[int(index)], next(bounds[int(index)])

@@ -37,9 +37,7 @@ class Elman:
         _checks.settle(
             self,
             units=_checks.whole_number("units", self.units),
-            activation=_checks.choice(
-                "an Elman layer's activation", self.activation, activations.ELEMENTWISE
-            ),
+            activation=_checks.choice("an Elman layer's activation", self.activation, activations.ELEMENTWISE),
         )
 
 

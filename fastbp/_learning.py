@@ -1,6 +1,7 @@
 """A trainer's compiled side: the `Learner` record, the memory that it points to, and copies of its state."""
 
 import contextlib
+import dataclasses
 import random
 import weakref
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from fastbp._bptt import Chunks, Sliding, Windows
 from fastbp._cpu import learner as records
 from fastbp._cpu.job import DIFFERENTIATE, Job, release
 from fastbp._formulas import losses
+from fastbp._formulas.updates import learning_rate
 from fastbp._native.records import address_of, aligned_zeros
 from fastbp._native.target import PRECISIONS
 from fastbp._network import Network, argument
@@ -34,9 +36,7 @@ class Examples(NamedTuple):
     state: Any
 
 
-def examples_for(
-    network: Network, x: Any, y: Any, weights: Any, state: Any, many_passes: bool = False
-) -> Examples:
+def examples_for(network: Network, x: Any, y: Any, weights: Any, state: Any, many_passes: bool = False) -> Examples:
     x = _arrays.as_inputs(x, network.inputs, network.state_size > 0)
     y = _arrays.as_companion("y", y, x, per_step=network.readout == "all")
     weights = None if weights is None else _arrays.as_companion("sample_weight", weights, x)
@@ -67,12 +67,10 @@ class Learning:
         else:
             learner.moment_count, learner.beta1 = int(optimizer.momentum > 0), optimizer.momentum
             learner.nesterov = optimizer.nesterov
-        self.set_rate(optimizer.lr)
+        self._set_rate(optimizer.lr)
         learner.progress = records.Progress(0, 1.0, 1.0, random.Random(seed).getrandbits(63))
 
-        memory = aligned_zeros((2 * learner.moment_count + 1) * model.size, network.dtype).reshape(
-            -1, model.size
-        )
+        memory = aligned_zeros((2 * learner.moment_count + 1) * model.size, network.dtype).reshape(-1, model.size)
         self.moments, self._backup = memory[: learner.moment_count], memory[learner.moment_count :]
         learner.moments, learner.backup = address_of(memory), address_of(self._backup)
         self.states = np.zeros((2, model.state_size))  # the stream's state, then its context
@@ -88,7 +86,22 @@ class Learning:
         )
         weakref.finalize(self, release_scratch, job).atexit = False
 
-    def set_rate(self, rate: float | Cosine) -> None:
+    def rate(self) -> float:
+        learner = self.record
+        updates = min(learner.progress.updates, learner.schedule_length)
+        return learning_rate(learner.rate, learner.schedule_length, learner.warmup, updates)
+
+    def change_rate(self, rate: float | Cosine) -> None:
+        optimizer = dataclasses.replace(self.settings.optimizer, lr=rate)
+        self.settings = dataclasses.replace(self.settings, optimizer=optimizer)
+        self._set_rate(optimizer.lr)
+
+    def take_over(self, copy: "Learning") -> None:
+        if copy.settings.optimizer != self.settings.optimizer:  # a callback changed the rate
+            self.change_rate(copy.settings.optimizer.lr)
+        self.restore(*copy.contents())
+
+    def _set_rate(self, rate: float | Cosine) -> None:
         schedule = (rate.peak, rate.updates, rate.warmup) if isinstance(rate, Cosine) else (rate, 0, 0)
         self.record.rate, self.record.schedule_length, self.record.warmup = schedule
 
@@ -102,12 +115,8 @@ class Learning:
         widths = [network._plan.precision.padded(size) for size in (network.inputs, network.outputs)]
         if stream.capacity or not 0 < capacity * sum(widths) * network.dtype.itemsize <= MEMORY // 2:
             return
-        pending = [
-            aligned_zeros(capacity * width, network.dtype).reshape(capacity, width) for width in widths
-        ]
-        self._pending = vars(self).setdefault(
-            "_stream_memory", pending
-        )  # atomic, should two threads get here
+        pending = [aligned_zeros(capacity * width, network.dtype).reshape(capacity, width) for width in widths]
+        self._pending = vars(self).setdefault("_stream_memory", pending)  # atomic, should two threads get here
         stream.x, stream.y, stream.capacity = *map(address_of, self._pending), capacity
 
     def reset_stream(self) -> None:
@@ -156,13 +165,8 @@ class Learning:
             pending and pending >= stream.capacity
         ):
             raise ValueError("its stream does not suit its network and settings")
-        powers = [
-            _checks.real_number(name, header[name], least=0, below=1 + 1e-15)
-            for name in _PROGRESS_FIELDS[1:3]
-        ]
-        updates, seen = (
-            _checks.whole_number(name, header[name], least=0) for name in ("updates", "steps_seen")
-        )
+        powers = [_checks.real_number(name, header[name], least=0, below=1 + 1e-15) for name in _PROGRESS_FIELDS[1:3]]
+        updates, seen = (_checks.whole_number(name, header[name], least=0) for name in ("updates", "steps_seen"))
 
         self.record.progress = records.Progress(updates, *powers, header["random"])
         self.moments[:, network._plan.places], self.states[:] = moments, arrays["stream_states"]

@@ -52,6 +52,7 @@ class Network:
         self._weights[self._plan.places] = initial_parameters(
             self.inputs, self.layers, spans, self.parameter_count, seed
         )
+        self._model.as_built = True
 
     def _allocate(self, inputs: int, layers: Sequence[Layer], readout: str, dtype: DTypeLike) -> None:
         self._layers, self._dtype = checked_stack(layers), _checked_dtype(dtype)
@@ -62,9 +63,7 @@ class Network:
         if readout == "last" and not model.state_size:
             raise ValueError('readout="last" needs a recurrent layer')
         # Products and transposes read, and ignore, up to a vector's length of rows beyond a matrix.
-        self._weights = aligned_zeros(model.size + precision.lanes * precision.panel, self._dtype)[
-            : model.size
-        ]
+        self._weights = aligned_zeros(model.size + precision.lanes * precision.panel, self._dtype)[: model.size]
         model.weights, model.last_only = address_of(self._weights), readout == "last"
         # Offset, scale and reciprocal for each side. Kernels keep their addresses, so they change in place.
         self._units = [np.zeros((3, size + precision.lanes)) for size in (model.inputs, model.outputs)]
@@ -192,9 +191,8 @@ class Network:
         return self._weights[self._plan.places]
 
     def set_parameters(self, vector: ArrayLike) -> None:
-        self._weights[self._plan.places] = self._checked_numbers(
-            "parameters", vector, (self.parameter_count,)
-        )
+        self._weights[self._plan.places] = self._checked_numbers("parameters", vector, (self.parameter_count,))
+        self._model.as_built = False
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """Copies of the arrays, named "<layer index>.<name>"."""
@@ -204,9 +202,7 @@ class Network:
     def set_weights(self, weights: Mapping[str, ArrayLike]) -> None:
         """Set the arrays that are named, or none of them if any is unsuitable."""
         if not isinstance(weights, Mapping):
-            raise TypeError(
-                f"weights must be a dict like that of get_weights(), not {type(weights).__name__}"
-            )
+            raise TypeError(f"weights must be a dict like that of get_weights(), not {type(weights).__name__}")
         arrays, checked = self._plan.arrays, []
         for name, value in weights.items():
             if name not in arrays:
@@ -214,6 +210,7 @@ class Network:
             checked.append((arrays[name].span, self._checked_numbers(name, value, arrays[name].shape)))
         for span, value in checked:
             self._weights[self._plan.places[span]] = value.ravel()
+            self._model.as_built = False
 
     def _checked_numbers(self, name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
         array = as_numbers(name, value)
@@ -235,34 +232,27 @@ class Network:
     @scaling.setter
     def scaling(self, scaling: Scaling) -> None:
         new = _scaling.checked(scaling, self.inputs, self.outputs)
-        sides = [
-            (offset, scale, bool(offset.any() or (scale != 1).any())) for offset, scale in (new[:2], new[2:])
-        ]
+        sides = [(offset, scale, bool(offset.any() or (scale != 1).any())) for offset, scale in (new[:2], new[2:])]
         if sides[1][2]:
             self._check_outputs_can_be_scaled()
         records = (self._model.input_units, self._model.output_units)
         for (offset, scale, active), units, rescaling in zip(sides, self._units, records, strict=True):
             units[:, : len(offset)], rescaling.active = (offset, scale, 1 / scale), active
+        self._model.as_built = False
 
     def _check_outputs_can_be_scaled(self) -> None:
         last = self._layers[-1]
         if getattr(last.f[-1] if isinstance(last, Recurrent) else last, "activation", None) != "identity":
-            raise ValueError(
-                f"outputs can be scaled only after an identity last layer, not {last}; leave y out"
-            )
+            raise ValueError(f"outputs can be scaled only after an identity last layer, not {last}; leave y out")
 
     def standardize(self, x: Any = None, y: Any = None) -> Self:
         """Set the scaling of the inputs, the outputs or both from the data's means and deviations."""
         scaling = list(self.scaling)
         if x is not None:
-            scaling[:2] = _scaling.mean_and_deviation(
-                "x", self._table("x", x, self.inputs), self.inputs, False
-            )
+            scaling[:2] = _scaling.mean_and_deviation("x", self._table("x", x, self.inputs), self.inputs, False)
         if y is not None:
             self._check_outputs_can_be_scaled()
-            scaling[2:] = _scaling.mean_and_deviation(
-                "y", self._table("y", y, self.outputs), self.outputs, True
-            )
+            scaling[2:] = _scaling.mean_and_deviation("y", self._table("y", y, self.outputs), self.outputs, True)
         self.scaling = Scaling(*scaling)
         return self
 
@@ -301,7 +291,8 @@ class Network:
             "readout": self._readout,
             "dtype": self._dtype.name,
         }
-        return _storage.Contents({"network": header}, {**self.get_weights(), **self.scaling._asdict()})
+        arrays = {**self.get_weights(), **self.scaling._asdict()}
+        return _storage.Contents({"network": header, "as_built": bool(self._model.as_built)}, arrays)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return network_from, (self._contents(),)
@@ -315,17 +306,13 @@ class Network:
         for name, (_, span) in self._plan.arrays.items():
             counts[int(name.partition(".")[0])] += span.stop - span.start
         rows = [("", "layer", "outputs", "parameters")]
-        rows += [
-            (str(i), str(layer), str(layer.units), f"{counts[i]:,}") for i, layer in enumerate(self._layers)
-        ]
+        rows += [(str(i), str(layer), str(layer.units), f"{counts[i]:,}") for i, layer in enumerate(self._layers)]
         rows.append(("", "total", "", f"{self.parameter_count:,}"))
         a, b, c, d = (max(map(len, column)) for column in zip(*rows, strict=True))
         facts = [f"{self.inputs} inputs", self._dtype.name]
         facts += [f"state of {self.state_size}", f"readout {self._readout}"] if self.state_size else []
         facts += ["scaled"] if self._model.input_units.active or self._model.output_units.active else []
-        lines = (
-            f"{index:>{a}}  {layer:<{b}}  {units:>{c}}  {count:>{d}}" for index, layer, units, count in rows
-        )
+        lines = (f"{index:>{a}}  {layer:<{b}}  {units:>{c}}  {count:>{d}}" for index, layer, units, count in rows)
         return "\n".join([f"Network: {', '.join(facts)}", *lines])
 
 
@@ -340,6 +327,7 @@ def network_from(contents: _storage.Contents) -> Network:
     network._allocate(**header)
     network.set_weights({name: arrays[name] for name in shapes})
     network.scaling = Scaling(*(arrays[name] for name in Scaling._fields))
+    network._model.as_built = _checks.flag("as_built", contents.header["as_built"])
     return network
 
 

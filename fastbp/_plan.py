@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def array_shapes(inputs: int, layers: tuple[Layer, ...]) -> dict[str, tuple[int,
 class Plan:
     """Everything about a network but its weights and scaling. Networks with the same layers share one."""
 
-    _alive: "weakref.WeakValueDictionary[object, Plan]" = weakref.WeakValueDictionary()
+    _alive: ClassVar[weakref.WeakValueDictionary[object, "Plan"]] = weakref.WeakValueDictionary()
 
     @classmethod
     def of(cls, inputs: int, layers: tuple[Layer, ...], precision: Precision) -> "Plan":
@@ -156,9 +156,7 @@ class _Builder:
         for buffer in buffers:
             buffer.at %= self.model.width
 
-    def matrix(
-        self, left: Buffer, right: Buffer, columns: int, start: int = 0, mirrored: bool = False
-    ) -> Product:
+    def matrix(self, left: Buffer, right: Buffer, columns: int, start: int = 0, mirrored: bool = False) -> Product:
         """Parameters with a row for each column of `left`, and `columns` columns of `right` from `start`."""
         model, rows, padded = self.model, left.columns, self.precision.padded
         product = Product(model.size, rows, columns, False, model.mirror_size if mirrored else -1)
@@ -168,9 +166,7 @@ class _Builder:
             for row in range(0, rows, PIECE_ROWS):
                 height = min(PIECE_ROWS, rows - row)
                 sides = (left, row, right, start + column)
-                self.pieces.append(
-                    Piece(model.size, height, width, left is ONES, *sides, product, row, column)
-                )
+                self.pieces.append(Piece(model.size, height, width, left is ONES, *sides, product, row, column))
                 model.size += height * width
         if model.size >= 2**31:
             raise ValueError("these layers are too large: with padding they have over 2**31 parameters")
@@ -220,9 +216,7 @@ class _Builder:
         self.affine(stage, mirrored)
         return stage
 
-    def recurrent(
-        self, layer: Layer, cell: cells.Cell, x: Buffer, dx: Buffer, mirrored: bool
-    ) -> tuple[Stage, Stage]:
+    def recurrent(self, layer: Layer, cell: cells.Cell, x: Buffer, dx: Buffer, mirrored: bool) -> tuple[Stage, Stage]:
         """The layer's first stage and its last. Every cell is a chain of dense layers, most of just one."""
         is_chain = isinstance(layer, _layers.Recurrent)
         f = getattr(layer, "f", None) or [Dense(layer.units, getattr(layer, "activation", "identity"))]
@@ -239,8 +233,7 @@ class _Builder:
 
         units, section = np.arange(f[0].units), self.precision.padded(f[0].units)
         gates, hidden_gates = (
-            np.concatenate([units + section * gate for gate in order])
-            for order in (cell.gates, cell.hidden_gates)
+            np.concatenate([units + section * gate for gate in order]) for order in (cell.gates, cell.hidden_gates)
         )
         head.hidden_column = start = int(hidden_gates.min())
         head.product = self.matrix(head.inputs, head.d_sums, int(gates.max()) + 1, mirrored=mirrored)

@@ -15,6 +15,7 @@ from fastbp._cpu.team import usable_cores
 from fastbp._faults import DivergenceError
 from fastbp._fitting import Fit, FitOptions, training_examples, validation_examples
 from fastbp._history import History
+from fastbp._learning import Examples
 from fastbp._progress import ProgressBar
 from fastbp._trainer import Trainer
 
@@ -57,16 +58,15 @@ def fit_many(
     finally:
         bar.close()
     histories = [fit.history for fit in fits]
-    if diverged := [
-        str(index) for index, history in enumerate(histories) if history.stop_reason == "diverged"
-    ]:
+    if diverged := [str(index) for index, history in enumerate(histories) if history.stop_reason == "diverged"]:
         message = f"training diverged for trainer {', '.join(diverged)}; try a lower learning rate, or clip"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return histories
 
 
 def _checked_members(trainers: Iterable[Trainer]) -> list[Trainer]:
-    members, places = list(trainers), {}  # type: ignore[var-annotated]
+    members = list(trainers)
+    places: dict[int, int] = {}
     for index, trainer in enumerate(members):
         if not isinstance(trainer, Trainer):
             raise TypeError(f"trainers[{index}] must be a Trainer, not {type(trainer).__name__}")
@@ -77,9 +77,7 @@ def _checked_members(trainers: Iterable[Trainer]) -> list[Trainer]:
 
 def _each(name: str, value: Any, count: int, sizes: tuple[int, ...]) -> list[Any]:
     if isinstance(value, list) and len(value) != count:
-        raise ValueError(
-            f"{name} lists {len(value)} entries for {count} trainers; to share it, pass one tuple"
-        )
+        raise ValueError(f"{name} lists {len(value)} entries for {count} trainers; to share it, pass one tuple")
     entries = value if isinstance(value, list) else [value]
     for entry in entries:
         if not (isinstance(entry, tuple) and len(entry) in sizes) and (entry is not None or name == "data"):
@@ -103,7 +101,7 @@ def _tasks(count: int, data: Any, fit_options: dict[str, Any]) -> list[_Task]:
 
 def _checked_fits(members: list[Trainer], tasks: list[_Task], options: FitOptions) -> list[Fit]:
     """Shared data is converted once for each kind of network, and scanned once for each way of reading it."""
-    converted: dict[Any, Any] = {}
+    converted: dict[Any, tuple[Examples, Examples | None]] = {}
     checked: dict[Any, Fit] = {}
     fits = []
     for index, (trainer, task) in enumerate(zip(members, tasks, strict=True)):
@@ -127,7 +125,7 @@ def _checked_fits(members: list[Trainer], tasks: list[_Task], options: FitOption
             if (twin := checked.setdefault(reading, fit)) is fit:
                 fit.check()
             else:
-                fit.trust(twin)
+                fit.epochs.trust(twin.epochs)
         except (TypeError, ValueError, MemoryError) as error:
             raise type(error)(f"for trainer {index}: {error}") from None
     return fits
@@ -140,7 +138,7 @@ class _Abandoned(Exception):
 def _run_here(fits: list[Fit], threads: int | None, show: Callable[[float], None]) -> None:
     cores = threads or usable_cores()
     workers = max(min(cores, len(fits)), 1)
-    waiting = iter(sorted(fits, key=lambda fit: -fit.record.epoch_cycles))  # the longest first, for balance
+    waiting = iter(sorted(fits, key=lambda fit: -fit.epochs.cost))  # the longest first, for balance
     stop, done = threading.Event(), [0.0] * workers
 
     def work(worker: int) -> None:

@@ -49,17 +49,13 @@ def _blocks(given: Given, columns: int) -> Iterator[tuple[np.ndarray, str, int]]
             yield np.ascontiguousarray(table[first : first + rows], np.float64), sequence, first
 
 
-def mean_and_deviation(
-    name: str, given: Given, columns: int, skips_nan: bool
-) -> tuple[np.ndarray, np.ndarray]:
+def mean_and_deviation(name: str, given: Given, columns: int, skips_nan: bool) -> tuple[np.ndarray, np.ndarray]:
     """Of each column. One whose values are all equal, or all missing, gets a deviation of 1."""
     lowest, highest = np.full(columns, np.inf), np.full(columns, -np.inf)
     for block, sequence, first in _blocks(given, columns):
         if (bad := np.isinf(block) if skips_nan else ~np.isfinite(block)).any():
             row, column = np.argwhere(bad)[0]
-            raise ValueError(
-                f"{name} is {block[row, column]} at {sequence}row {first + row}, column {column}"
-            )
+            raise ValueError(f"{name} is {block[row, column]} at {sequence}row {first + row}, column {column}")
         lowest, highest = np.fmin(lowest, np.fmin.reduce(block)), np.fmax(highest, np.fmax.reduce(block))
     if np.isinf(lowest).all():
         raise ValueError(f"{name} has no values to standardize by")

@@ -26,15 +26,11 @@ class Settings:
         if not isinstance(self.optimizer, Optimizer):
             raise TypeError(f"optimizer must be SGD(...) or Adam(...), not {self.optimizer!r}")
         if not isinstance(self.bptt, Truncation | None):
-            raise TypeError(
-                f"bptt must be None, Chunks(...), Sliding(...) or Windows(...), not {self.bptt!r}"
-            )
+            raise TypeError(f"bptt must be None, Chunks(...), Sliding(...) or Windows(...), not {self.bptt!r}")
         _checks.settle(
             self,
             loss=_checks.choice("loss", self.loss, losses.NAMES),
-            batch_size=None
-            if self.batch_size is None
-            else _checks.whole_number("batch_size", self.batch_size),
+            batch_size=None if self.batch_size is None else _checks.whole_number("batch_size", self.batch_size),
             washout=_checks.whole_number("washout", self.washout, least=0),
             l2=_checks.real_number("l2", self.l2, least=0),
             clip=None if self.clip is None else _checks.positive_number("clip", self.clip),
@@ -51,9 +47,7 @@ class Settings:
             if value and not recurrent:
                 raise ValueError(f"{name} is for recurrent networks, and this one is dense")
             if value and readout == "last":
-                raise ValueError(
-                    f'{name} cannot be used with readout="last", which scores only the last step'
-                )
+                raise ValueError(f'{name} cannot be used with readout="last", which scores only the last step')
 
 
 def last_activation(layer: Layer) -> str | None:

@@ -52,9 +52,7 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
         header,
         *(array.astype(_DTYPES[array.dtype.name]).tobytes() for array in contents.arrays.values()),
     ]
-    parts.insert(
-        0, _PREFIX.pack(MAGIC, VERSION, len(header), _PREFIX.size + sum(map(len, parts)) + _CHECKSUM_SIZE)
-    )
+    parts.insert(0, _PREFIX.pack(MAGIC, VERSION, len(header), _PREFIX.size + sum(map(len, parts)) + _CHECKSUM_SIZE))
     write_atomically(path, [*parts, hashlib.sha256(b"".join(parts)).digest()])
 
 
@@ -68,9 +66,7 @@ def read(path: str | os.PathLike[str]) -> Contents:
             raise ValueError("it is truncated")
         _, version, header_size, size = _PREFIX.unpack(prefix)
         if version > VERSION:
-            raise ValueError(
-                f"it has format version {version}, newer than this fastbp's {VERSION}; upgrade fastbp"
-            )
+            raise ValueError(f"it has format version {version}, newer than this fastbp's {VERSION}; upgrade fastbp")
         if size != (actual := os.fstat(file.fileno()).st_size):
             raise ValueError(f"it is truncated or damaged: it has {actual} bytes but declares {size}")
         stored = memoryview(prefix + file.read())

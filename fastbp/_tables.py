@@ -108,4 +108,5 @@ class Model(Record):
     weights: Reals
     input_units: Rescaling
     output_units: Rescaling
+    as_built: int  # never trained, scaled or given weights, so `fastbp.fit` may standardize it
     trainer_thread: int  # the thread that is training it, or 0

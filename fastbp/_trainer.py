@@ -1,6 +1,5 @@
 """`Trainer`: a network, a loss and an optimiser with its state."""
 
-import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -15,7 +14,6 @@ from fastbp._bptt import Truncation
 from fastbp._cpu.entries import Entries, call, team_request
 from fastbp._embed import TRAINER_TYPES, Handle, trainer_handle
 from fastbp._fitting import Fit, FitOptions, training_examples, validation_examples
-from fastbp._formulas.updates import learning_rate
 from fastbp._history import History
 from fastbp._learning import Learning, examples_for
 from fastbp._network import Network
@@ -85,15 +83,11 @@ class Trainer:
     @property
     def learning_rate(self) -> float:
         """The next update's rate. Setting it replaces any schedule."""
-        learner = self._learning.record
-        updates = min(self.updates, learner.schedule_length)
-        return learning_rate(learner.rate, learner.schedule_length, learner.warmup, updates)
+        return self._learning.rate()
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
-        optimizer = dataclasses.replace(self.optimizer, lr=rate)
-        self._learning.settings = dataclasses.replace(self._learning.settings, optimizer=optimizer)
-        self._learning.set_rate(optimizer.lr)
+        self._learning.change_rate(rate)
 
     def fit(
         self,
@@ -123,9 +117,7 @@ class Trainer:
 
     def update(self, x: Any, y: Any, sample_weight: Any = None, state: np.ndarray | None = None) -> float:
         """One update on exactly this batch, which advances `state`. Returns the loss before it."""
-        loss = self._entries.train_on_batch(
-            self._address, self._team_request, x, y, sample_weight, state, None
-        )
+        loss = self._entries.train_on_batch(self._address, self._team_request, x, y, sample_weight, state, None)
         return self._train_on_batch(x, y, sample_weight, state, None) if type(loss) is tuple else loss
 
     def gradient(
@@ -170,16 +162,14 @@ class Trainer:
 
     def _contents(self) -> _storage.Contents:
         progress, arrays = self._learning.contents()
-        return _storage.Contents(
-            {"trainer": dict(vars(self._learning.settings)), "progress": progress}, arrays
-        )
+        return _storage.Contents({"trainer": dict(vars(self._learning.settings)), "progress": progress}, arrays)
 
     def _take_over(self, copy: "Trainer") -> None:
         """Become what a copy of this trainer has become elsewhere."""
         with self._learning.exclusively():
             self.network.set_parameters(copy.network.get_parameters())
-            self.network.scaling, self.learning_rate = copy.network.scaling, copy.optimizer.lr
-            self._learning.restore(*copy._learning.contents())
+            self.network.scaling = copy.network.scaling
+            self._learning.take_over(copy._learning)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return trainer_from, (self.network, self._contents())

@@ -60,9 +60,7 @@ def reference_layers(inputs, layers):
         elif isinstance(layer, fb.Elman):
             result.append(ref.Elman(inputs, layer.units, layer.activation))
         elif isinstance(layer, fb.Recurrent):
-            result.append(
-                ref.Recurrent(reference_layers(layer.f[-1].units + inputs, layer.f), layer.residual)
-            )
+            result.append(ref.Recurrent(reference_layers(layer.f[-1].units + inputs, layer.f), layer.residual))
         else:
             result.append((ref.GRU if isinstance(layer, fb.GRU) else ref.LSTM)(inputs, layer.units))
         inputs = result[-1].units

@@ -213,9 +213,7 @@ def test_bad_data_is_refused_and_nothing_changes(case):
     assert_array_equal(fitted(trainer, *good), fitted(make(), *good))
 
 
-@pytest.mark.parametrize(
-    "case", ["1-D x", "wide x", "3-D x", "complex x", "text", "other widths", "empty sequence"]
-)
+@pytest.mark.parametrize("case", ["1-D x", "wide x", "3-D x", "complex x", "text", "other widths", "empty sequence"])
 def test_predict_refuses_bad_inputs_too(case):
     make, (x, _), word = REFUSALS[case]
     with pytest.raises((TypeError, ValueError), match=word):

@@ -15,7 +15,7 @@ STATUS = Path("/proc/self/status")
 STEPS = 4_000_000
 # Less than one byte a step, so that even a mask over the whole sequence would show.
 ALLOWED_BYTES = STEPS // 2
-TRUNCATIONS = {"chunks": fb.Chunks(64), "sliding": fb.Sliding(64, 48), "windows": fb.Windows(256)}
+TRUNCATIONS = {"chunks": fb.Chunks(64), "sliding": fb.Sliding(64, 48), "windows": fb.Windows(64)}
 
 needs_anonymous_rss = pytest.mark.skipif(
     not STATUS.exists() or "RssAnon" not in STATUS.read_text(), reason="needs Linux's RssAnon"

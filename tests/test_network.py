@@ -237,8 +237,6 @@ def test_copy_and_astype_give_an_independent_equal_network(dtype):
 
 def test_print_is_a_table_with_a_row_for_each_layer():
     net = recurrent()
-    rows = [
-        next(i for i, row in enumerate(str(net).splitlines()) if k in row) for k in ("LSTM", "GRU", "Dense")
-    ]
+    rows = [next(i for i, row in enumerate(str(net).splitlines()) if k in row) for k in ("LSTM", "GRU", "Dense")]
     assert rows[0] < rows[1] < rows[2]
     assert str(net.parameter_count) in str(net)

@@ -90,9 +90,7 @@ def test_a_recurrent_stream_needs_chunks_or_sliding(bptt):
         make(bptt=bptt).observe(X[0], Y[0])
 
 
-@pytest.mark.parametrize(
-    "options", [{"batch_size": 4}, {"bptt": fb.Chunks(4)}, {"bptt": fb.Sliding(4)}], ids=str
-)
+@pytest.mark.parametrize("options", [{"batch_size": 4}, {"bptt": fb.Chunks(4)}, {"bptt": fb.Sliding(4)}], ids=str)
 @pytest.mark.parametrize(
     ("x", "y", "error"),
     [

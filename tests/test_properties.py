@@ -45,9 +45,7 @@ def networks(draw, recurrent=True):
 def truncations(draw):
     length = draw(st.integers(1, 10))
     stride = draw(st.integers(1, length))
-    return draw(
-        st.sampled_from([None, lambda lib: lib.Chunks(length), lambda lib: lib.Sliding(length, stride)])
-    )
+    return draw(st.sampled_from([None, lambda lib: lib.Chunks(length), lambda lib: lib.Sliding(length, stride)]))
 
 
 def gentle(lib):

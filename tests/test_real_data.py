@@ -35,9 +35,7 @@ def test_a_dense_network_learns_the_strength_of_concrete():
 def test_a_recurrent_network_simulates_cascaded_tanks():
     u, y, u_test, y_test = read("cascaded_tanks.csv").T
     net = fb.Network(1, [fb.GRU(8), fb.Dense(1)], seed=0).standardize(u, y)
-    trainer = fb.Trainer(
-        net, optimizer=fb.Adam(0.01), bptt=fb.Windows(160), washout=40, batch_size=3, clip=1.0, seed=0
-    )
+    trainer = fb.Trainer(net, optimizer=fb.Adam(0.01), bptt=fb.Windows(160), washout=40, batch_size=3, clip=1.0, seed=0)
     trainer.fit(u, y, epochs=300)
     trainer.learning_rate = 0.001
     trainer.fit(u, y, epochs=50)

@@ -8,10 +8,7 @@ from . import reference as ref
 
 # Each takes three inputs and gives two outputs.
 STACKS = {
-    **{
-        name: lambda name=name: [ref.Dense(3, 4, name, 1.3), ref.Elman(4, 2, name)]
-        for name in ref.ELEMENTWISE
-    },
+    **{name: lambda name=name: [ref.Dense(3, 4, name, 1.3), ref.Elman(4, 2, name)] for name in ref.ELEMENTWISE},
     "softmax": lambda: [ref.Dense(3, 2, "softmax", 0.7)],
     "recurrent": lambda: [ref.Recurrent([ref.Dense(5, 4, "tanh", 0.8), ref.Dense(4, 2, "sigmoid")])],
     "residual": lambda: [ref.Recurrent([ref.Dense(5, 2, "tanh")], residual=True)],

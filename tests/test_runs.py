@@ -185,9 +185,7 @@ def test_ctrl_c_stops_between_two_updates_and_leaves_a_usable_trainer():
     ("progress", "terminal", "epochs", "shown"),
     [(True, False, 1, True), (False, True, 1, False), (None, True, 1, False), (None, True, 30, True)],
 )
-def test_the_bar_shows_on_request_or_on_a_terminal_in_a_long_run(
-    progress, terminal, epochs, shown, monkeypatch
-):
+def test_the_bar_shows_on_request_or_on_a_terminal_in_a_long_run(progress, terminal, epochs, shown, monkeypatch):
     dense().fit(X, Y, epochs=1)  # compiling would make a short run long
     stream = io.StringIO()
     stream.isatty = lambda: terminal
@@ -210,9 +208,7 @@ def test_plot_draws_both_losses_on_the_given_or_on_new_axes():
     pyplot.close("all")
     history.plot()
     for axes in (given, pyplot.gca()):
-        assert_allclose(
-            [each.get_ydata() for each in axes.lines[:2]], [history.loss, history.validation_loss]
-        )
+        assert_allclose([each.get_ydata() for each in axes.lines[:2]], [history.loss, history.validation_loss])
     pyplot.close("all")
 
 

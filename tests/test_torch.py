@@ -61,9 +61,7 @@ class Twin:
         return y, (torch.cat(state, dim=-1) if self.kind == "lstm" else state)[0]
 
     def __call__(self, x):
-        return functional.linear(
-            self.hidden(as_tensor(x))[0], self.weights["1.weight"], self.weights["1.bias"]
-        )
+        return functional.linear(self.hidden(as_tensor(x))[0], self.weights["1.weight"], self.weights["1.bias"])
 
     def gradient(self, loss):
         return join(torch.autograd.grad(loss, list(self.weights.values())))

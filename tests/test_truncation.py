@@ -106,9 +106,7 @@ def test_sample_weights(form, loss, bptt):
 def test_gradient_ignores_bptt_and_skips_washout_when_given_a_state(from_state):
     net = network()
     state = random_state(net, len(RAGGED)) if from_state else None
-    assert_gradient_matches(
-        net, *random_data(net, RAGGED), state=state, washout=3, bptt=TRUNCATIONS["chunks-1"]
-    )
+    assert_gradient_matches(net, *random_data(net, RAGGED), state=state, washout=3, bptt=TRUNCATIONS["chunks-1"])
 
 
 @pytest.mark.parametrize("from_state", [False, True])

@@ -191,9 +191,7 @@ def _busy_rows(wanted):
         with _two_busy_processes():
             race([default], [single])
         # Here the interference is the subject, so a side's luckiest run would hide it.
-        times = {
-            s.name: statistics.median(s.times) * 1e6 / (epochs * case.updates) for s in (default, single)
-        }
+        times = {s.name: statistics.median(s.times) * 1e6 / (epochs * case.updates) for s in (default, single)}
         yield {
             "Network": str(case),
             **{name: figure(time) for name, time in times.items()},

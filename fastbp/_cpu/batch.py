@@ -21,7 +21,7 @@ from fastbp._cpu.team import share
 from fastbp._formulas.losses import GIVEN
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter
-from fastbp._native.records import Reals
+from fastbp._native.records import NULL, Reals
 from fastbp._native.system import address, address_of_kernel, copy_bytes, pieces_of, size_of, smaller
 from fastbp._tables import Piece
 
@@ -45,9 +45,7 @@ def _add(e: Emitter, part: Any, total: Any) -> None:
 @kernel
 def _add_spare_gradients(job: Job, index: int, thread: int) -> None:
     piece = job.model.pieces[index]
-    for task in range(
-        first_spare(job), smaller(job.wave, pieces_of(job.count, job.block_size) - job.first_block)
-    ):
+    for task in range(first_spare(job), smaller(job.wave, pieces_of(job.count, job.block_size) - job.first_block)):
         _add(piece_in(job.spare_gradients + task * job.model.size, piece), piece_in(job.gradient, piece))
 
 
@@ -103,7 +101,7 @@ def differentiate(job: Job) -> None:
 def take_all_data(job: Job, washout: int) -> None:
     """Make the batch every sample, or every sequence from start to end."""
     data = job.data
-    job.first, job.order, job.count = 0, 0, data.sequences if job.model.state_size else data.total
+    job.first, job.order, job.count = 0, NULL, data.sequences if job.model.state_size else data.total
     for index in range(job.count if job.model.state_size else 0):
         lane = job.lanes[index]
         lane.sequence, lane.slot, lane.start, lane.steps = index, index, 0, length_of(data, index)

@@ -29,6 +29,7 @@ from fastbp._cpu.sources import Source
 from fastbp._formulas.losses import GIVEN
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel
+from fastbp._native.records import NULL
 from fastbp._native.system import clear_bytes, flush_denormals, itemsize, larger, local, restore_mode, unset
 from fastbp._tables import Model
 
@@ -136,9 +137,7 @@ def _export_gradient(learner: Learner, call: Call) -> None:
     if job.weight_sum == 0.0:
         clear_bytes(job.gradient, job.model.size * itemsize())
     else:
-        call.value = (
-            job.loss_sum * mean_factor(job) + finish_gradient(job, mean_factor(job), learner.l2).penalty
-        )
+        call.value = job.loss_sum * mean_factor(job) + finish_gradient(job, mean_factor(job), learner.l2).penalty
     attach(call.arrays[4], out, 0, 0)
     export_vector(job.model, job.gradient, out)
 
@@ -165,7 +164,7 @@ def train_on_batch(learner: Learner, call: Call) -> int:
         for sequence in range(data.sequences if has_state and not code else 0):
             copy_state(job.states, sequence, data.state, sequence, model.state_size)
         restore_mode(mode)
-    job.team = 0
+    job.team = NULL
     unclaim(model, claimed)
     return code
 

@@ -100,9 +100,7 @@ def _match_x(call: Call, argument: int, array: Array, data: Data, has_steps: int
     if data.batched and array.axes[0].size != data.sequences:
         return refuse(call, faults.SEQUENCES, argument, array.axes[0].size, data.sequences, 0)
     if has_steps:
-        for sequence in range(
-            data.sequences if data.lengths or array.lengths else smaller(data.sequences, 1)
-        ):
+        for sequence in range(data.sequences if data.lengths or array.lengths else smaller(data.sequences, 1)):
             steps = array.lengths[sequence] if array.lengths else array.axes[data.batched].size
             if steps != length_of(data, sequence):
                 code = faults.STEPS if data.batched else faults.ROWS
@@ -135,11 +133,7 @@ def _bind_weights(model: Model, call: Call, array: Array, data: Data) -> int:
     code = check_kind(call, faults.WEIGHTS, array, False)
     if code:
         return code
-    if (
-        not data.batched
-        and model.state_size
-        and (array.ndim == 0 or (array.ndim == 1 and array.axes[0].size == 1))
-    ):
+    if not data.batched and model.state_size and (array.ndim == 0 or (array.ndim == 1 and array.axes[0].size == 1)):
         attach(array, data.weights, 0, 0)  # the one sequence's weight
         return faults.OK
     if array.ndim != 1 and array.ndim != data.batched + 1:

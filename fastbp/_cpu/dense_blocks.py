@@ -29,9 +29,7 @@ def samples(job: Job, source: Source, first: int) -> Picks:
 
 @inline
 def _weights(job: Job, rows: Rows) -> Column:
-    return (
-        Column(view(rows, job.model.row_weights).data, 1) if job.data.weights.kind else Column(rows.memory, 0)
-    )
+    return Column(view(rows, job.model.row_weights).data, 1) if job.data.weights.kind else Column(rows.memory, 0)
 
 
 @inline
@@ -67,9 +65,7 @@ def _propagate(job: Job, rows: Rows, first: int, task: int, group: int) -> None:
     done = 0
     while done < rows.total:
         part = Rows(rows.memory, rows.capacity, rows.first + done, smaller(group, rows.total - done), False)
-        put_partial(
-            job, task, score(model, part, _weights(job, part), job.loss, job.goal == DIFFERENTIATE)
-        )
+        put_partial(job, task, score(model, part, _weights(job, part), job.loss, job.goal == DIFFERENTIATE))
         done, task = done + group, task + 1
     if job.goal == DIFFERENTIATE:
         backward_rows(model, job.mirror, rows, no_steps(), job.loss, out.kind != 0)

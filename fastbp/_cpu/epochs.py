@@ -64,9 +64,7 @@ def begin_run(run: Run, call: Call) -> int:
     job.model, job.data, job.goal, job.loss = model, data, DIFFERENTIATE, learner.loss
     run.batch_size = smaller(learner.batch_size, run.items)
     rows = int(
-        smaller(
-            float(run.batch_size) * longest, 2.0**62 if learner.truncation == WINDOWS else float(data.total)
-        )
+        smaller(float(run.batch_size) * longest, 2.0**62 if learner.truncation == WINDOWS else float(data.total))
     )
     run.epoch_cycles = cycles(model, data.total, DIFFERENTIATE)
     window = learner.length if learner.truncation == SLIDING else 0

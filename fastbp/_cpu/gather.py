@@ -42,9 +42,7 @@ def _write(matrix: Matrix, units: Units, picks: Picks, single: bool) -> None:
 
 @inline
 def read_inputs(model: Model, picks: Picks, is_scaled: int, rows: Rows) -> None:
-    _read(
-        picks, same_units() if is_scaled else to_scaled(model.input_units), view(rows, model.x), rows.single
-    )
+    _read(picks, same_units() if is_scaled else to_scaled(model.input_units), view(rows, model.x), rows.single)
 
 
 @inline
@@ -110,13 +108,13 @@ def read_weights(model: Model, data: Data, picks: Picks, rows: Rows) -> None:
 
 @inline
 def move_states(model: Model, picks: Picks, rows: Rows, outward: bool) -> None:
-    """Copy the picked states into the first rows of the layers' carries, or back out."""
+    """Copy the picked states into the layers' carries, or back out. A single step needs no carry."""
     for index in range(model.stage_count):
         stage = model.stages[index]
-        carry = view(rows, stage.carry)
+        carry = view(rows, stage.state if rows.single else stage.carry)
         for section in range(stage.sections):
             start = picks.address + (stage.state_at + section * carry.columns) * picks.column_stride
-            outside = Picks(picks.kind, start, picks.stride, picks.index, picks.column_stride)
+            outside = Picks(picks.kind, start, picks.stride, picks.indices, picks.column_stride)
             inside = column_range(carry, section * padded(carry.columns), carry.columns)
             if outward:
                 _write(inside, same_units(), outside, rows.single)

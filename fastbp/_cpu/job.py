@@ -11,7 +11,7 @@ from fastbp._cpu.sources import Source
 from fastbp._cpu.team import MOST_THREADS, Team
 from fastbp._native.bridge import FLOAT64, Call, refuse
 from fastbp._native.compiler import inline, kernel
-from fastbp._native.records import ALIGNMENT, Doubles, Ints, Reals, Record, Ref
+from fastbp._native.records import ALIGNMENT, NULL, Address, Doubles, Ints, Reals, Record, Ref
 from fastbp._native.system import (
     align,
     allocate,
@@ -94,9 +94,7 @@ class Job(Record):
 def cycles(model: Model, rows: int, goal: int) -> float:
     """A rough cost, for choosing threads and for pausing in time."""
     passes = 3.0 if goal == DIFFERENTIATE else 1.0
-    return (
-        rows * (passes * 0.5 * model.size + 4.0 * model.forward_width) + 3.0 * passes * model.size
-    ) / lanes()
+    return (rows * (passes * 0.5 * model.size + 4.0 * model.forward_width) + 3.0 * passes * model.size) / lanes()
 
 
 @inline
@@ -123,7 +121,7 @@ def _block_size(model: Model, goal: int, items: int, longest: int) -> int:
 @kernel
 def ask_for_team(call: Call, job: Job, items: int, longest: int, rows: int, cycles_per_thread: int) -> int:
     """Have a caller that can start threads call again with as many as pay. Otherwise take its team."""
-    job.team = 0 if call.team == MAY_ASK_FOR_TEAM else call.team
+    job.team = NULL if call.team == MAY_ASK_FOR_TEAM else call.team
     if call.team == MAY_ASK_FOR_TEAM:
         model = job.model
         threads = int(smaller(cycles(model, rows, job.goal) / cycles_per_thread, float(MOST_THREADS)))
@@ -135,7 +133,7 @@ def ask_for_team(call: Call, job: Job, items: int, longest: int, rows: int, cycl
 
 
 @inline
-def _take(job: Job, size: int) -> int:
+def _take(job: Job, size: int) -> Address:
     job.workspaces += align(size)
     return job.workspaces - align(size)
 
@@ -198,7 +196,7 @@ def reserve(call: Call, job: Job, items: int, longest: int, total: int, threads:
         if code:
             return code
     if job.threads == 1:
-        job.team = 0
+        job.team = NULL
     return faults.OK
 
 

@@ -74,9 +74,7 @@ def pass_back(
 @inline
 def affine_backward(model: Model, mirror: Reals, stage: Stage, rows: Rows) -> None:
     dx = view(rows, stage.d_inputs)
-    pass_back(
-        model, mirror, stage.product, view(rows, stage.d_sums), repeated(model.zeros, dx), dx, rows.single
-    )
+    pass_back(model, mirror, stage.product, view(rows, stage.d_sums), repeated(model.zeros, dx), dx, rows.single)
 
 
 @inline

@@ -5,12 +5,12 @@ from fastbp._cpu.binding import Data
 from fastbp._cpu.job import Job
 from fastbp._native.bridge import Call, refuse
 from fastbp._native.compiler import inline, kernel
-from fastbp._native.records import Doubles, Reals, Record, Ref
+from fastbp._native.records import Doubles, Reals, Record, Ref, offset_of
 from fastbp._native.system import address, atomic_write, compare_and_swap, thread_identity
 from fastbp._tables import Model
 
 WHOLE, CHUNKS, SLIDING, WINDOWS = range(4)
-_OWNER_AT = Model.trainer_thread.offset  # type: ignore[attr-defined]
+_OWNER_AT = offset_of(Model, "trainer_thread")
 
 
 class Progress(Record):

@@ -1,11 +1,12 @@
 """Matrix products. Each number is summed in an order that the shapes alone decide."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from fastbp._cpu.matrix import Matrix, Panels
 from fastbp._native import target
 from fastbp._native.compiler import Kernel, inline, kernel, primitive
-from fastbp._native.emitter import Emitter, Value, Variable
+from fastbp._native.emitter import INT, Emitter, Value, Variable
 from fastbp._native.records import Reals
 from fastbp._native.system import lanes, padded, panel, smaller
 
@@ -146,18 +147,19 @@ def _dots(group: int) -> Any:
 
     def generate(e: Emitter, x: Any, w: Any, first: Value, start: Any, out: Any) -> None:
         depth, inside = e.padded(w.columns), e.first_lanes(w.rows - first)
-        with e.loop(0, x.rows) as row:
-            sums = [Variable(e.vector(0)) for _ in range(group)]
-            with e.loop(0, depth, w.stride) as column:
-                width = e.minimum(depth - column, w.stride)
-                with e.loop(0, width, e.lanes) as k:
-                    vector = e.load(x.data + row * x.stride + column + k)
-                    weights = w.data + (column * w.rows + first * width + k)
-                    for total in sums:
-                        total.value += vector * e.load(weights)
-                        weights += width
-            result = e.load(start.data + row * start.stride + first) + _sum_each(e, [s.value for s in sums])
-            e.store(out.data + row * out.stride + first, e.where(inside, result, 0))
+        for is_one_panel in e.cases((depth <= w.stride).cast(INT), (1, 0)):
+            with e.loop(0, x.rows) as row:
+                sums = [Variable(e.vector(0)) for _ in range(group)]
+                with nullcontext(0) if is_one_panel else e.loop(0, depth, w.stride) as column:
+                    width = depth if is_one_panel else e.minimum(depth - column, w.stride)
+                    with e.loop(0, width, e.lanes) as k:
+                        vector = e.load(x.data + row * x.stride + column + k)
+                        weights = w.data + (column * w.rows + first * width + k)
+                        for total in sums:
+                            total.value += vector * e.load(weights)
+                            weights += width
+                result = e.load(start.data + row * start.stride + first) + _sum_each(e, [s.value for s in sums])
+                e.store(out.data + row * out.stride + first, e.where(inside, result, 0))
 
     return primitive()(generate)
 

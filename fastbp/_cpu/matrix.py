@@ -68,9 +68,7 @@ def map_vectors(
 
             def read(operand: Any) -> Value:
                 start = operand.data + row * operand.stride
-                return (
-                    e.vector(e.load_scalar(start)) if isinstance(operand, Column) else e.load(start + column)
-                )
+                return e.vector(e.load_scalar(start)) if isinstance(operand, Column) else e.load(start + column)
 
             def clean(result: Any) -> Value:
                 return e.where(inside, result, 0) if masked else e.vector(result)

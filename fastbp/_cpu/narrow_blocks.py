@@ -82,17 +82,24 @@ def _backward(model: Model, rows: Rows, loss: int, gradient: Reals, add: bool) -
 @kernel
 def run_narrow_block(job: Job, task: int, thread: int) -> None:
     model, data, block = job.model, job.data, job.first_block + task
-    rows, first = Rows(workspace_of(job, task, thread), job.capacity, 0, samples_in(job, block), False), block * job.block_size
+    rows, first = (
+        Rows(workspace_of(job, task, thread), job.capacity, 0, samples_in(job, block), False),
+        block * job.block_size,
+    )
     x_units = same_units() if data.is_scaled else to_scaled(model.input_units)
     read_columns(samples(job, data.x, first), x_units, _view(rows, model.x))
     targets, y, training = _view(rows, model.targets), _view(rows, model.y), job.goal == DIFFERENTIATE
     if job.goal != PREDICT:
-        read_columns(samples(job, data.y, first), same_units() if data.is_scaled else to_scaled(model.output_units), targets)
+        read_columns(
+            samples(job, data.y, first), same_units() if data.is_scaled else to_scaled(model.output_units), targets
+        )
     _forward(model, rows)
     if job.goal == PREDICT:
         write_columns(y, to_physical(model.output_units), samples(job, data.out, first))
         return
     sums, deltas = _view(rows, model.last_sums), _view(rows, model.dy) if training else targets
-    put_partial(job, task, score_matrices(model, job.loss, y, sums.data, targets.data, Column(rows.memory, 0), deltas.data))
+    put_partial(
+        job, task, score_matrices(model, job.loss, y, sums.data, targets.data, Column(rows.memory, 0), deltas.data)
+    )
     if training:
         _backward(model, rows, job.loss, gradient_of(job, task), task == 0 and block > 0)

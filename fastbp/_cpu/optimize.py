@@ -83,23 +83,19 @@ def finish_gradient(job: Job, scale: float, l2: float) -> Sizes:
 
 
 @primitive(float)
-def _step(
-    e: Emitter, kind: Value, given: Any, scale: Value, gradient: Any, places: Any, backup: Any
-) -> Value:
+def _step(e: Emitter, kind: Value, given: Any, scale: Value, gradient: Any, places: Any, backup: Any) -> Value:
     """Returns 0, or NaN if a new number is not finite.
 
     `kind` is twice the count of moments, plus 1 to keep the old numbers. `places` are the weights and moments.
     """
-    coefficients, scale = Coefficients(*map(e.vector, given)), e.vector(scale)
+    coefficients, scale = Coefficients._make(map(e.vector, given)), e.vector(scale)
     poison = Variable(given.rate.like(0))
     for option in e.cases(kind, range(2 * len(STEPS))):
         moments, keeps_old = divmod(option, 2)
         current = [gradient._replace(data=place) for place in places[: moments + 1]]
         old = [gradient._replace(data=place) for place in backup[: (moments + 1) * keeps_old]]
 
-        def formula(
-            g: Value, *values: Value, step: Any = STEPS[moments], kept: int = len(old)
-        ) -> list[Value]:
+        def formula(g: Value, *values: Value, step: Any = STEPS[moments], kept: int = len(old)) -> list[Value]:
             new = step(VectorMath(e), coefficients, g * scale, *values)
             return [*new, *values[:kept], new[0] * 0 + new[-1] * 0]  # a bad first moment spoils the weight
 
@@ -196,7 +192,7 @@ def take_step(call: Call, learner: Learner, job: Job, scale: float, l2: float, u
         if undoable:
             back_up(learner, True)
         return refuse_plainly(call, faults.DIVERGED, progress.updates + 1)
-    progress.updates += 1
+    progress.updates, job.model.as_built = progress.updates + 1, 0
     progress.beta1_power, progress.beta2_power = update.beta1_power, update.beta2_power
     return faults.OK
 

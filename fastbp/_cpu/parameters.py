@@ -17,9 +17,7 @@ def export_vector(model: Model, numbers: Reals, out: Source) -> None:
 
 
 @inline
-def bind_parameters(
-    model: Model, call: Call, argument: int, array: Array, source: Source, written: bool
-) -> int:
+def bind_parameters(model: Model, call: Call, argument: int, array: Array, source: Source, written: bool) -> int:
     return bind_vector(call, argument, array, source, model.parameter_count, written)
 
 
@@ -49,4 +47,7 @@ def get_parameters(model: Model, call: Call) -> int:
 
 @kernel
 def set_parameters(model: Model, call: Call) -> int:
-    return import_vector(model, call, faults.PARAMETERS, model.weights)
+    code = import_vector(model, call, faults.PARAMETERS, model.weights)
+    if not code:
+        model.as_built = 0
+    return code

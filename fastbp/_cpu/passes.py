@@ -70,9 +70,7 @@ def forward_rows(model: Model, rows: Rows, steps: Steps) -> None:
 
 @kernel
 def backward_rows(model: Model, mirror: Reals, rows: Rows, steps: Steps, loss: int, to_inputs: bool) -> None:
-    backward(
-        model, mirror, Rows(rows.memory, rows.capacity, rows.first, rows.total, False), steps, loss, to_inputs
-    )
+    backward(model, mirror, Rows(rows.memory, rows.capacity, rows.first, rows.total, False), steps, loss, to_inputs)
 
 
 @inline

@@ -30,12 +30,19 @@ from fastbp._tables import Model
 STACK_LIMIT = 256 * 1024  # bytes; half of the smallest stack that common systems give a thread
 
 
+class Offsets(Record):
+    """One step in the middle of a sequence, so that its state is neither taken from the carry nor left there."""
+
+    unused: int
+    this_step: int
+    next_step: int
+    end: int
+
+
 class Scratch(Record):
     """One sample's workspace. The caller gives it `stack_bytes(on_stack(...))`, as only the caller can."""
 
-    first_offset: int  # the three offsets of a single step
-    second_offset: int
-    third_offset: int
+    offsets: Offsets
     size: int
     heap: int
 
@@ -64,13 +71,13 @@ def close_scratch(scratch: Scratch) -> None:
 
 @inline
 def one_step(scratch: Scratch) -> Steps:
-    scratch.first_offset, scratch.second_offset, scratch.third_offset = 0, 1, 1
-    return Steps(as_ints(scratch), 0, 1)
+    scratch.offsets.unused, scratch.offsets.this_step, scratch.offsets.next_step, scratch.offsets.end = 0, 0, 1, 2
+    return Steps(as_ints(scratch.offsets), 1, 2)
 
 
 @inline
 def forward_sample(model: Model, scratch: Scratch, rows: Rows, state: Source) -> None:
-    """From the inputs in the workspace. The next state is left in the carries."""
+    """From the inputs in the workspace. `store_state` fetches the next state."""
     if model.state_size:
         _forward_step(model, rows, one_step(scratch), state)
     else:
@@ -86,7 +93,7 @@ def _forward_step(model: Model, rows: Rows, steps: Steps, state: Source) -> None
 
 @kernel
 def store_state(model: Model, rows: Rows, state: Source) -> None:
-    move_states(model, steps_from(state, 0, 0), Rows(rows.memory, 2, 0, 1, True), True)
+    move_states(model, steps_from(state, 0, 0), Rows(rows.memory, 2, 1, 1, True), True)
 
 
 @inline

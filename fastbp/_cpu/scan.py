@@ -42,9 +42,7 @@ def _is_bad(found: Survey, code: int) -> bool:
 
 
 @inline
-def _refuse_at(
-    call: Call, code: int, argument: int, data: Data, sequence: int, step: int, column: int
-) -> int:
+def _refuse_at(call: Call, code: int, argument: int, data: Data, sequence: int, step: int, column: int) -> int:
     return refuse(call, code, argument, sequence if data.batched else -1, step, column)
 
 
@@ -65,9 +63,7 @@ def _find_bad(
             at = locate(source, sequence, step) + column * source.column_stride
             own_units = Units(units.offset + column, units.factor + column) if units.factor else units
             # As a strided row, so that nothing past this column's units is read.
-            if _is_bad(
-                _survey(Picks(source.kind, at, 0, steps_from(source, 0, 0).index, -1), own_units, 1, 1), code
-            ):
+            if _is_bad(_survey(Picks(source.kind, at, 0, steps_from(source, 0, 0).indices, -1), own_units, 1, 1), code):
                 return _refuse_at(call, code, argument, data, sequence, step, column)
     return _refuse_at(call, code, argument, data, sequence, -1, -1)
 
@@ -102,9 +98,7 @@ def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: 
         length = length_of(data, sequence)
         if not length:
             continue
-        if _is_bad(
-            _survey(steps_from(data.x, sequence, 0), x_units, length, model.inputs), faults.NOT_FINITE
-        ):
+        if _is_bad(_survey(steps_from(data.x, sequence, 0), x_units, length, model.inputs), faults.NOT_FINITE):
             return _find_bad(call, faults.NOT_FINITE, faults.X, data, data.x, x_units, sequence, model.inputs)
         with_target = length - 1 if model.last_only else 0
         scored = smaller(larger(larger(washout, smaller(length, window) - stride), with_target), length)
@@ -158,8 +152,6 @@ def scan_whole(model: Model, call: Call, data: Data, loss: int, washout: int) ->
 def check_state(model: Model, call: Call, data: Data, argument: int) -> int:
     state = data.state
     for sequence in range(data.sequences if state.kind and model.state_size else 0):
-        if _is_bad(
-            _survey(steps_from(state, sequence, 0), same_units(), 1, model.state_size), faults.NOT_FINITE
-        ):
+        if _is_bad(_survey(steps_from(state, sequence, 0), same_units(), 1, model.state_size), faults.NOT_FINITE):
             return _refuse_at(call, faults.NOT_FINITE, argument, data, sequence, -1, -1)
     return faults.OK

@@ -65,9 +65,7 @@ def _pack(block: Block, steps: int) -> None:
 
 @inline
 def _rows_of(job: Job, block: Block, start: int, stop: int) -> Rows:
-    return Rows(
-        block.memory, job.capacity, block.offsets[start], block.offsets[stop] - block.offsets[start], False
-    )
+    return Rows(block.memory, job.capacity, block.offsets[start], block.offsets[stop] - block.offsets[start], False)
 
 
 @kernel

@@ -29,12 +29,12 @@ class Source(Record):
 
 
 class Picks(NamedTuple):
-    """Some rows of a source: row i is at `address + stride × (index[i] if index else i)`."""
+    """Some rows of a source: row i is at `address + stride × (indices[i] if indices else i)`."""
 
     kind: int
     address: int
     stride: int
-    index: Ints
+    indices: Ints
     column_stride: int
 
 
@@ -59,14 +59,12 @@ def locate(source: Source, sequence: int, step: int) -> int:
 
 @inline
 def steps_from(source: Source, sequence: int, step: int) -> Picks:
-    return Picks(
-        source.kind, locate(source, sequence, step), source.step_stride, as_ints(0), source.column_stride
-    )
+    return Picks(source.kind, locate(source, sequence, step), source.step_stride, as_ints(0), source.column_stride)
 
 
 @inline
 def picked(picks: Picks, row: int) -> int:
-    return picks.address + picks.stride * (picks.index[row] if picks.index else row)
+    return picks.address + picks.stride * (picks.indices[row] if picks.indices else row)
 
 
 @inline
@@ -118,8 +116,8 @@ read_number, write_number = primitive(float)(_read_number), primitive()(_write_n
 
 def _row_address(e: Emitter, picks: Any, row: Value) -> Value:
     index = Variable(row)
-    with e.when(picks.index.cast(INT) != 0):
-        index.value = e.load_scalar(picks.index + row)
+    with e.when(picks.indices.cast(INT) != 0):
+        index.value = e.load_scalar(picks.indices + row)
     return picks.address + picks.stride * index.value
 
 
@@ -151,7 +149,7 @@ def _visit(
     def scaled(value: Value, column: Value) -> Value:
         return _convert(e, value, e.real, units, column, _scaled)
 
-    whole = (columns - 1) & -e.lanes
+    whole = columns & -e.lanes
     tail = e.first_lanes(columns - whole)
     for kind in e.cases(_dense_kind(e, picks, columns), (FLOAT32, FLOAT64, 0)):
         with e.loop(0, rows) as row:
@@ -160,7 +158,8 @@ def _visit(
                 start = _typed(address, kind)
                 with e.loop(0, whole, e.lanes, may_be_empty=True) as column:
                     take(row, column, scaled(e.load(start + column), column))
-                take(row, whole, scaled(e.load(start + whole, tail), whole))
+                with e.when(whole < columns):
+                    take(row, whole, scaled(e.load(start + whole, tail), whole))
                 continue
             with e.loop(0, columns, e.lanes) as column:
                 vector = Variable(e.vector(0))
@@ -196,11 +195,9 @@ def survey(e: Emitter, picks: Any, units: Any, rows: Value, columns: Value) -> l
 @primitive()
 def write(e: Emitter, matrix: Any, units: Any, picks: Any) -> None:
     def physical(value: Value, column: Value, kind: int) -> Value:
-        return _convert(
-            e, value, ELEMENTS[kind][0], units, column, _physical
-        )
+        return _convert(e, value, ELEMENTS[kind][0], units, column, _physical)
 
-    whole = (matrix.columns - 1) & -e.lanes
+    whole = matrix.columns & -e.lanes
     # Without AVX-512, masked stores are slower than single numbers.
     for kind in e.cases(_dense_kind(e, picks, matrix.columns), (FLOAT32, FLOAT64, 0)):
         with e.loop(0, matrix.rows) as row:
@@ -211,13 +208,12 @@ def write(e: Emitter, matrix: Any, units: Any, picks: Any) -> None:
                     e.store(start + column, physical(e.load(values + column), column, kind))
                 if target.HAS_MASKS:
                     tail = e.first_lanes(matrix.columns - whole)
-                    e.store(start + whole, physical(e.load(values + whole), whole, kind), tail)
+                    with e.when(whole < matrix.columns):
+                        e.store(start + whole, physical(e.load(values + whole), whole, kind), tail)
                     continue
-            with e.loop(whole if kind else 0, matrix.columns) as column:
+            with e.loop(whole if kind else 0, matrix.columns, may_be_empty=True) as column:
                 number = physical(e.load_scalar(values + column), column, kind or FLOAT64)
-                _write_number(
-                    e, e.integer(kind or picks.kind), address + column * picks.column_stride, number
-                )
+                _write_number(e, e.integer(kind or picks.kind), address + column * picks.column_stride, number)
 
 
 def _each_in_column(e: Emitter, picks: Any, units: Any, matrix: Any) -> Iterator[tuple[Value, Value, Any]]:
@@ -226,7 +222,7 @@ def _each_in_column(e: Emitter, picks: Any, units: Any, matrix: Any) -> Iterator
     Yields a number's place in the source and in the matrix, and its column's offset and factor, or None.
     The loop is emitted once for each case, so that it has no branches.
     """
-    is_plain = (units.factor.cast(INT) == 0) & (picks.index.cast(INT) == 0)
+    is_plain = (units.factor.cast(INT) == 0) & (picks.indices.cast(INT) == 0)
     for kind in e.cases(picks.kind, ELEMENTS):
         for plain in e.cases(is_plain.cast(INT), (1, 0)):
             with e.loop(0, matrix.rows) as column:
@@ -239,8 +235,14 @@ def _each_in_column(e: Emitter, picks: Any, units: Any, matrix: Any) -> Iterator
                     with e.loop(first, stop, step, may_be_empty=True) as row:
                         for ahead in range(step):
                             shifted = picks._replace(address=start)
-                            at = start + picks.stride * (row + ahead) if plain else _row_address(e, shifted, row + ahead)
-                            yield _typed(at, kind), inside + row + ahead, None if plain else (offset.value, factor.value)
+                            at = (
+                                start + picks.stride * (row + ahead) if plain else _row_address(e, shifted, row + ahead)
+                            )
+                            yield (
+                                _typed(at, kind),
+                                inside + row + ahead,
+                                None if plain else (offset.value, factor.value),
+                            )
 
 
 @primitive()

@@ -27,7 +27,7 @@ from fastbp._formulas.losses import CROSS_ENTROPY, SSE
 from fastbp._native.bridge import ABSENT, FLOAT64, Call
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter, Value
-from fastbp._native.records import Reals
+from fastbp._native.records import NULL, Reals
 from fastbp._native.system import (
     address,
     as_reals,
@@ -56,9 +56,7 @@ def _bind(learner: Learner, call: Call, sample: Data) -> int:
     model, y = learner.model, call.arrays[1]
     if not learner.stream.capacity:
         return refuse_plainly(call, faults.NO_STREAM, 0)
-    sample.labels = learner.loss == CROSS_ENTROPY and (
-        y.ndim == 0 or (y.axes[0].size == 1 and model.outputs > 1)
-    )
+    sample.labels = learner.loss == CROSS_ENTROPY and (y.ndim == 0 or (y.axes[0].size == 1 and model.outputs > 1))
     sample.is_scaled, sample.out.kind = 0, ABSENT
     code = bind_vector(call, faults.X, call.arrays[0], sample.x, model.inputs, False)
     if not code:
@@ -71,20 +69,16 @@ def _bind(learner: Learner, call: Call, sample: Data) -> int:
 @inline
 def _check_values(learner: Learner, call: Call, sample: Data, rows: Rows) -> int:
     model = learner.model
-    if (
-        not is_entropy(learner.loss)
-        and _all_finite(view(rows, model.x))
-        and _all_finite(view(rows, model.targets))
-    ):
+    if not is_entropy(learner.loss) and _all_finite(view(rows, model.x)) and _all_finite(view(rows, model.targets)):
         return faults.OK
-    sample.batched, sample.sequences, sample.lengths, sample.longest, sample.total = 0, 1, 0, 1, 1
+    sample.batched, sample.sequences, sample.lengths, sample.longest, sample.total = 0, 1, NULL, 1, 1
     sample.weights.kind = ABSENT
     return scan_whole(model, call, sample, learner.loss, 0)
 
 
 @inline
 def _describe_buffer(source: Source, rows: Reals, columns: int) -> None:
-    source.kind, source.address, source.starts = own_kind(), address(rows), 0
+    source.kind, source.address, source.starts = own_kind(), address(rows), NULL
     source.step_stride, source.column_stride = padded(columns) * itemsize(), itemsize()
 
 
@@ -157,12 +151,8 @@ def _observe(learner: Learner, call: Call, sample: Data, scratch: Scratch, rows:
     state.kind, state.address, state.column_stride = FLOAT64, address(stream.state), 8
     forward_sample(model, scratch, rows, state)
     rows.memory[0], loss = 1.0, 0.0  # the plan's ONES, and this sample's weight
-    if stream.seen >= larger(
-        learner.washout, learner.length - learner.stride if learner.truncation == SLIDING else 0
-    ):
-        job.loss_sum, job.weight_sum, job.targets = score(
-            model, rows, Column(rows.memory, 0), learner.loss, True
-        )
+    if stream.seen >= larger(learner.washout, learner.length - learner.stride if learner.truncation == SLIDING else 0):
+        job.loss_sum, job.weight_sum, job.targets = score(model, rows, Column(rows.memory, 0), learner.loss, True)
         loss = job.loss_sum if learner.loss == SSE or job.targets == 0.0 else job.loss_sum / job.targets
     if not is_finite(loss):
         return refuse_plainly(call, faults.DIVERGED, learner.progress.updates + 1)
@@ -197,11 +187,7 @@ def observe(learner: Learner, call: Call) -> int:
     if not rows.memory:
         return refuse_plainly(call, faults.TOO_LARGE, scratch.size // 10**6)
     claimed = claim(model)
-    code = (
-        refuse_plainly(call, faults.BUSY, 0)
-        if claimed < 0
-        else _observe(learner, call, sample, scratch, rows)
-    )
+    code = refuse_plainly(call, faults.BUSY, 0) if claimed < 0 else _observe(learner, call, sample, scratch, rows)
     unclaim(model, claimed)
     close_scratch(scratch)
     return code

@@ -72,9 +72,7 @@ def _gate_primitives(cell: Cell) -> tuple[Any, Any]:
             map_vectors(e, step, [*saved[: cell.sums], *old], [*new, outputs, *saved])
 
     @primitive()
-    def backward(
-        e: Emitter, code: Value, gain: Value, sums: Any, old: Any, carry: Any, d_outputs: Any
-    ) -> None:
+    def backward(e: Emitter, code: Value, gain: Value, sums: Any, old: Any, carry: Any, d_outputs: Any) -> None:
         saved = _sections(e, sums, cell.saved, d_outputs.columns)
         old, carry = (_sections(e, state, cell.states, d_outputs.columns) for state in (old, carry))
         for option in e.cases(code, range(len(cell.formulas))):
@@ -105,18 +103,14 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
             last = stage.inner[index]
             affine_forward(model, last, now)
         following = row_range(state, now.total, now.total)
-        gates_forward(
-            last.activation, last.gain, view(now, last.sums), state, following, view(now, last.outputs)
-        )
+        gates_forward(last.activation, last.gain, view(now, last.sums), state, following, view(now, last.outputs))
 
     @inline
     def step_backward(model: Model, mirror: Reals, stage: Stage, now: Rows) -> None:
         depth = stage.inner_count if is_deep else 0
         last = stage.inner[depth - 1] if depth else stage
         state, carry = view(now, stage.state), carry_of(stage, now.memory, now.capacity, now.total)
-        gates_backward(
-            last.activation, last.gain, view(now, last.sums), state, carry, view(now, last.d_outputs)
-        )
+        gates_backward(last.activation, last.gain, view(now, last.sums), state, carry, view(now, last.d_outputs))
         for index in range(depth - 1, -1, -1):
             affine_backward(model, mirror, stage.inner[index], now)
             activation_backward(stage.inner[index - 1] if index else stage, now)

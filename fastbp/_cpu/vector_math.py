@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fastbp._native import target
 from fastbp._native.emitter import INT, INT32, SINGLE, Emitter, Value, Variable
 
 LN2 = Fraction("0.6931471805599453094172321214581765680755")
 HALF_PI = Fraction("1.5707963267948966192313216916397514420986")
+_INTERVALS, _INTERVALS_PER_UNIT = 32, 3.5  # the last begins where tanh rounds to 1 in float32
 
 
 def _split(constant: Fraction, bits: int, parts: int) -> list[float]:
@@ -29,6 +31,18 @@ def _exp_tail(terms: int) -> list[float]:
     taylor = np.polynomial.Polynomial([1 / math.factorial(k) for k in range(2, 18)])
     chebyshev = taylor.convert(domain=[-0.35, 0.35], kind=np.polynomial.Chebyshev)
     return list(chebyshev.truncate(terms).convert(kind=np.polynomial.Polynomial).coef)
+
+
+@functools.cache
+def _tanh_table() -> np.ndarray:
+    """Column n: a quintic in t for tanh((n + t) / _INTERVALS_PER_UNIT), where |t| ≤ ½."""
+    nodes, table = np.polynomial.chebyshev.chebpts1(6) / 2, np.zeros((6, _INTERVALS))
+    for n in range(1, _INTERVALS - 1):
+        table[:, n] = np.polynomial.polynomial.polyfit(nodes, np.tanh((n + nodes) / _INTERVALS_PER_UNIT), 5)
+    t = np.polynomial.chebyshev.chebpts1(5) / 4 + 0.25  # the first is t times a quartic, to be exact at 0
+    table[1:, 0] = np.polynomial.polynomial.polyfit(t, np.tanh(t / _INTERVALS_PER_UNIT) / t, 4)
+    table[0, -1] = 1
+    return table
 
 
 def _polynomial(x: Value, coefficients: Sequence[Any]) -> Value:
@@ -70,10 +84,24 @@ class VectorMath:
 
     def tanh(self, x: Value) -> Value:
         """From exp(2x) - 1, so it is accurate near 0 and never leaves [-1, 1]."""
+        if target.HAS_MASKS and self.single and self.e.lanes == 16:
+            return self._tanh_by_table(x)
         limit = 20 if self.single else 40
         power, r = self._reduce(self.minimum(self.maximum(x + x, -limit), limit), parts=1)
         small = r * r * _polynomial(r, _exp_tail(5 if self.single else 10)) + r
         return (power * small + (power - 1)) / (power * small + (power + 1))
+
+    def _tanh_by_table(self, x: Value) -> Value:
+        """AVX-512 looks a number up among 32 in one instruction, which beats a division by 20 cycles."""
+        size = self.minimum(self.abs(x), (_INTERVALS - 0.51) / _INTERVALS_PER_UNIT)
+        shifted = size * _INTERVALS_PER_UNIT + self.rounder
+        t, interval = size * _INTERVALS_PER_UNIT - (shifted - self.rounder), shifted.reinterpret(INT32)
+        coefficients = []
+        for row in _tanh_table():
+            low, high = (x.wrap(x.type([*map(float, half)])) for half in (row[:16], row[16:]))
+            coefficients.append(self.e.call("llvm.x86.avx512.vpermi2var.ps.512", x.type, low, interval, high))
+        magnitude = _polynomial(t, coefficients).reinterpret(INT32)
+        return (magnitude | x.reinterpret(INT32) & -(2**31)).reinterpret(SINGLE)
 
     def log1p(self, x: Value) -> Value:
         """For x in [0, 1] only."""
@@ -102,7 +130,5 @@ class VectorMath:
         too_large = self.abs(x) > 2 ** (self.mantissa // 2 + 1)  # `quarters * part` would round
         with self.e.when(self.e.any(too_large), likely=False), self.e.loop(0, self.e.lanes) as lane:
             this_lane = self.e.first_lanes(lane + 1) ^ self.e.first_lanes(lane)
-            result.value = self.where(
-                too_large & this_lane, x.like(self.e.math(name, x.lane(lane))), result.value
-            )
+            result.value = self.where(too_large & this_lane, x.like(self.e.math(name, x.lane(lane))), result.value)
         return result.value

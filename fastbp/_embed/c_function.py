@@ -5,6 +5,7 @@ import ctypes
 from fastbp._cpu.sample_calls import fill_with_nan, step
 from fastbp._native.bridge import ABSENT, FLOAT64, Array, Call
 from fastbp._native.compiler import inline, kernel
+from fastbp._native.records import NULL
 from fastbp._native.system import unset
 from fastbp._native.target import Precision
 from fastbp._tables import Model
@@ -14,7 +15,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)
 
 @inline
 def _describe(array: Array, address: int, size: int) -> None:
-    array.kind, array.address, array.starts = FLOAT64 if address else ABSENT, address, 0
+    array.kind, array.address, array.starts = FLOAT64 if address else ABSENT, address, NULL
     array.writable, array.ndim, array.axes.size, array.axes.stride = 1, 1, size, 8
 
 

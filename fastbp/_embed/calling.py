@@ -1,5 +1,6 @@
 """Calling an entry from the user's `@njit` function, and raising its fault there."""
 
+import ctypes
 from typing import Any
 
 import numba
@@ -14,6 +15,7 @@ from fastbp._embed.handles import handle_field
 from fastbp._native import bridge, internals
 from fastbp._native.bridge import Array, Call
 from fastbp._native.emitter import BYTE, DOUBLE, INT, Emitter, Value, stack_slot
+from fastbp._native.records import offset_of
 from fastbp._native.system import VOID, stack_record
 
 _KINDS = {types.float32: bridge.FLOAT32, types.float64: bridge.FLOAT64, types.int64: bridge.INT64}
@@ -48,14 +50,10 @@ def _describe(context: Any, e: Emitter, record: Value, kind: types.Type, value: 
             "ndim": kind.ndim,
         }
         address = Value(builder, array.data)
-        axes = [
-            *zip(*(cgutils.unpack_tuple(builder, part) for part in (array.shape, array.strides)), strict=True)
-        ]
+        axes = [*zip(*(cgutils.unpack_tuple(builder, part) for part in (array.shape, array.strides)), strict=True)]
     elif kind != types.none:
         is_tuple = isinstance(kind, types.BaseTuple)
-        numbers = (
-            [*zip(kind, cgutils.unpack_tuple(builder, value), strict=True)] if is_tuple else [(kind, value)]
-        )
+        numbers = [*zip(kind, cgutils.unpack_tuple(builder, value), strict=True)] if is_tuple else [(kind, value)]
         address = stack_slot(builder, ir.ArrayType(DOUBLE, len(numbers))).cast(DOUBLE.as_pointer())
         for index, (own_kind, number) in enumerate(numbers):
             builder.store(context.cast(builder, number, own_kind, types.float64), (address + index).ir)
@@ -63,21 +61,15 @@ def _describe(context: Any, e: Emitter, record: Value, kind: types.Type, value: 
         axes = [(INT(len(numbers)), INT(8))]
     if kind != types.none:
         fields |= {"starts": 0, "lengths": 0}
-        e.store(_field(record, Array.address.offset), address)  # type: ignore[attr-defined]
+        e.store(_field(record, offset_of(Array, "address")), address)
     for name, number in fields.items():
-        e.store(_field(record, getattr(Array, name).offset), e.integer(int(number)))
+        e.store(_field(record, offset_of(Array, name)), e.integer(int(number)))
     for index, number in enumerate(part for axis in axes[:3] for part in axis):
-        builder.store(number, _field(record, Array.axes.offset + 8 * index).ir)  # type: ignore[attr-defined]
+        builder.store(number, _field(record, offset_of(Array, "axes") + 8 * index).ir)
 
 
 def _check_type(kind: types.Type) -> None:
-    members = (
-        [kind.dtype]
-        if isinstance(kind, types.Array)
-        else kind
-        if isinstance(kind, types.BaseTuple)
-        else [kind]
-    )
+    members = [kind.dtype] if isinstance(kind, types.Array) else kind if isinstance(kind, types.BaseTuple) else [kind]
     if kind != types.none and not all(isinstance(member, _REAL) for member in members):
         raise TypingError(f"fastbp takes arrays of real numbers in compiled code, not {kind}")
 
@@ -88,14 +80,12 @@ def caller(entry: str, out: int | None = None, written: tuple[int, ...] = ()) ->
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
         e = Emitter(builder)
         call, converted = stack_record(e, Call), []
-        records = [_field(call, Call.arrays.offset + i * Call.arrays.size, BYTE) for i in range(5)]  # type: ignore[attr-defined]
+        records = [_field(call, offset_of(Call, "arrays") + i * ctypes.sizeof(Array), BYTE) for i in range(5)]
         arguments = zip(signature.args[1], cgutils.unpack_tuple(builder, values[1]), strict=True)
         for index, (kind, value) in enumerate(arguments):
             if isinstance(kind, types.Array) and kind.dtype not in _KINDS and index not in (out, *written):
                 doubles = types.Array(types.float64, kind.ndim, "F" if kind.layout == "F" else "C")
-                value = context.compile_internal(
-                    builder, lambda x: x.astype(np.float64), doubles(kind), [value]
-                )
+                value = context.compile_internal(builder, lambda x: x.astype(np.float64), doubles(kind), [value])
                 converted.append((kind := doubles, value))
             _describe(context, e, records[index], kind, value)
 
@@ -104,7 +94,7 @@ def caller(entry: str, out: int | None = None, written: tuple[int, ...] = ()) ->
             function = builder.bitcast(handle_field(builder, values[0], name), shape.as_pointer())
             return Value(builder, builder.call(function, pointers))
 
-        e.store(_field(call, Call.team.offset), e.integer(0))  # type: ignore[attr-defined]
+        e.store(_field(call, offset_of(Call, "team")), e.integer(0))
         code = invoke(entry, INT, handle_field(builder, values[0], "owner"), call.ir)
         for kind, value in converted:
             context.nrt.decref(builder, kind, value)
@@ -114,10 +104,10 @@ def caller(entry: str, out: int | None = None, written: tuple[int, ...] = ()) ->
             names = ("argument", "first", "second", "third")
             numbers = [
                 code.ir,
-                *(e.load_scalar(_field(call, getattr(Call, name).offset)).ir for name in names),
+                *(e.load_scalar(_field(call, offset_of(Call, name))).ir for name in names),
             ]
             internals.call_and_raise(context, builder, _raise_fault, numbers)
-        return builder.load(_field(call, Call.value.offset, DOUBLE).ir)  # type: ignore[attr-defined]
+        return builder.load(_field(call, offset_of(Call, "value"), DOUBLE).ir)
 
     def call_entry(context: Any, owner: Any, arrays: Any) -> Any:
         for kind in arrays:

@@ -17,7 +17,7 @@ from fastbp._native import internals
 from fastbp._native.cache import source_digest
 from fastbp._native.emitter import BYTE
 from fastbp._native.numba_types import RecordType
-from fastbp._native.records import Record, Ref, address_of
+from fastbp._native.records import Record, Ref, address_of, offset_of
 from fastbp._native.target import PRECISIONS, Precision
 
 
@@ -44,9 +44,7 @@ def _handle(
     python_object: object, owner: int, entries: dict[str, Any], precision: Precision, network: int = 0
 ) -> Handle:
     addresses = {name: entry.address(precision) for name, entry in entries.items()}
-    handle = Handle(
-        owner, id(python_object), network, fill_with_nan.address(PRECISIONS["float64"]), **addresses
-    )
+    handle = Handle(owner, id(python_object), network, fill_with_nan.address(PRECISIONS["float64"]), **addresses)
     handle.address = address_of(handle)
     return vars(python_object).setdefault("_handle", handle)  # if two threads race, both get the same one
 
@@ -106,7 +104,7 @@ def _unbox(kind: HandleType, python_object: Any, c: Any) -> extending.NativeValu
 
 def handle_field(builder: ir.IRBuilder, value: ir.Value, name: str) -> ir.Value:
     """A field of the handle in a network's or a trainer's value, as a pointer."""
-    field = builder.gep(builder.extract_value(value, 1), [ir.IntType(64)(getattr(Handle, name).offset)])
+    field = builder.gep(builder.extract_value(value, 1), [ir.IntType(64)(offset_of(Handle, name))])
     return builder.load(builder.bitcast(field, BYTE.as_pointer().as_pointer()))
 
 

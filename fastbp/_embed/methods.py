@@ -38,9 +38,7 @@ def _is_absent(argument: Any) -> bool:
 _attribute(NetworkType, "inputs")(lambda net: lambda net: as_record(Model, net._handle.owner).inputs)
 _attribute(NetworkType, "outputs")(lambda net: lambda net: as_record(Model, net._handle.owner).outputs)
 _attribute(NetworkType, "state_size")(lambda net: lambda net: as_record(Model, net._handle.owner).state_size)
-_attribute(NetworkType, "parameter_count")(
-    lambda net: lambda net: as_record(Model, net._handle.owner).parameter_count
-)
+_attribute(NetworkType, "parameter_count")(lambda net: lambda net: as_record(Model, net._handle.owner).parameter_count)
 _attribute(TrainerType, "network")(lambda trainer: lambda trainer: network_of(trainer))
 _attribute(TrainerType, "updates")(
     lambda trainer: lambda trainer: as_record(Learner, trainer._handle.owner).progress.updates
@@ -66,9 +64,7 @@ def jacobian(net, x, out=None, state=None):
     dtype = _dtype(net, x)
 
     def allocating(net, x, out=None, state=None):
-        return net.jacobian(
-            x, np.empty((net.outputs + net.state_size, net.inputs + net.state_size), dtype), state
-        )
+        return net.jacobian(x, np.empty((net.outputs + net.state_size, net.inputs + net.state_size), dtype), state)
 
     def in_place(net, x, out=None, state=None):
         _jacobian(net, (x, out, state))
@@ -142,9 +138,7 @@ def state(trainer):
 
 @_trainer_method("update")
 def update(trainer, x, y, sample_weight=None, state=None):
-    return lambda trainer, x, y, sample_weight=None, state=None: _train(
-        trainer, (x, y, sample_weight, state, None)
-    )
+    return lambda trainer, x, y, sample_weight=None, state=None: _train(trainer, (x, y, sample_weight, state, None))
 
 
 @_trainer_method("gradient")

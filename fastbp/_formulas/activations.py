@@ -36,9 +36,7 @@ ELEMENTWISE = {
     "sigmoid": Activation(sigmoid, lambda xp, s, y: y * (1 - y)),
     "tanh": Activation(lambda xp, s: xp.tanh(s), lambda xp, s, y: 1 - y * y),
     "relu": Activation(lambda xp, s: xp.maximum(s, 0), lambda xp, s, y: xp.where(y > 0, 1, 0)),
-    "leaky_relu": Activation(
-        lambda xp, s: xp.maximum(s, LEAK * s), lambda xp, s, y: xp.where(y > 0, 1, LEAK)
-    ),
+    "leaky_relu": Activation(lambda xp, s: xp.maximum(s, LEAK * s), lambda xp, s, y: xp.where(y > 0, 1, LEAK)),
     "softplus": Activation(softplus, lambda xp, s, y: sigmoid(xp, s), keeps_sums=True),
     "silu": Activation(silu, silu_slope, keeps_sums=True),
     "sin": Activation(lambda xp, s: xp.sin(s), lambda xp, s, y: xp.cos(s), keeps_sums=True),

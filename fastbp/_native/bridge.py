@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fastbp._native.compiler import Kernel, indirect, inline, kernel
-from fastbp._native.records import Int32, Ints, Record, address_of
+from fastbp._native.records import NULL, Address, Int32, Ints, Record, address_of
 from fastbp._native.system import (
     as_bytes,
     as_ints,
@@ -48,7 +48,7 @@ class Array(Record):
 class Call(Record):
     """One call of an entry: what goes in, and what comes out."""
 
-    team: int
+    team: Address
     value: float
     argument: int  # for a fault's message, with the three numbers
     first: int
@@ -81,13 +81,11 @@ def ragged(sequences: Sequence[np.ndarray]) -> np.ndarray:
     kind = FLOAT32 if first.dtype == np.float32 else FLOAT64
     table = np.array([[address_of(one) for one in sequences], [len(one) for one in sequences]], np.int64)
     columns = first.shape[1] if first.ndim == 2 else 1
-    array = Array(
-        kind, all(one.flags.writeable for one in sequences), 0, address_of(table), address_of(table[1])
-    )
+    array = Array(kind, all(one.flags.writeable for one in sequences), 0, address_of(table), address_of(table[1]))
     array.ndim, array.axes = first.ndim + 1, Axis(len(sequences), 0)
     array.second_axis, array.third_axis = Axis(0, columns * first.itemsize), Axis(columns, first.itemsize)
     array.kept_alive = (table, sequences)
-    return np.frombuffer(array, _RAGGED)
+    return np.frombuffer(memoryview(array), _RAGGED)
 
 
 class _Binding(Record):
@@ -131,7 +129,7 @@ _set_item = c_function("PyTuple_SetItem", Int32)
 
 @inline
 def _describe(binding: _Binding, given: int, array: Array) -> None:
-    kind, array.kind, array.starts, array.lengths = as_ints(given + _HEADER)[-1], UNREADABLE, 0, 0
+    kind, array.kind, array.starts, array.lengths = as_ints(given + _HEADER)[-1], UNREADABLE, NULL, NULL
     if given == binding.none:
         array.kind = ABSENT
     elif kind == binding.ndarray:

@@ -6,7 +6,8 @@ Each is written once and compiled on first use for float32 or float64.
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar
+from types import NoneType
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 from llvmlite import ir
@@ -64,7 +65,7 @@ class _Primitive(_Compiled):
         return context.make_tuple(builder, signature.return_type, [member.ir for member in result])
 
 
-def primitive(result: Any = type(None)) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def primitive(result: Any = NoneType) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """An intrinsic: the function gets an `Emitter` and its arguments as `Value`s, and writes LLVM IR.
 
     `result` is an annotation, or a lambda from the arguments' Numba types to the result's.
@@ -127,7 +128,7 @@ def _call(context: Any, builder: ir.IRBuilder, function: ir.Value, arguments: Se
 class Kernel(_Compiled, Generic[P, R]):
     """A Numba function with its own machine code, cached on disk. Its annotations are its C signature."""
 
-    _by_name: dict[str, "Kernel[Any, Any]"] = {}  # noqa: RUF012
+    _by_name: ClassVar[dict[str, "Kernel[Any, Any]"]] = {}
 
     def __init__(self, function: Callable[P, R], variant: str = "") -> None:
         self.function = function
@@ -196,9 +197,7 @@ class Kernel(_Compiled, Generic[P, R]):
     def _compile(self) -> bytes:
         """A line that names the kernels which this one calls, then its object code."""
         module = self._optimised_module()
-        declared = (
-            function.name.rpartition(".")[0] for function in module.functions if function.is_declaration
-        )
+        declared = (function.name.rpartition(".")[0] for function in module.functions if function.is_declaration)
         callees = " ".join(name for name in declared if name in self._by_name)
         return callees.encode() + b"\n" + target.machine().emit_object(module)
 

@@ -91,9 +91,7 @@ class Value:
 
     def __add__(self, other: Any) -> "Value":
         if self.type.is_pointer:
-            return self.wrap(
-                self.builder.gep(self.ir, [other.ir if isinstance(other, Value) else INT(other)])
-            )
+            return self.wrap(self.builder.gep(self.ir, [other.ir if isinstance(other, Value) else INT(other)]))
         return self._add(other)
 
     def __neg__(self) -> "Value":
@@ -154,9 +152,7 @@ class Emitter:
         return Value(self.builder, kind(list(range(self.lanes)))) < count
 
     def where(self, condition: Value, if_true: Any, if_false: Any) -> Value:
-        model = next((side for side in (if_true, if_false) if isinstance(side, Value)), None) or self.vector(
-            0
-        )
+        model = next((side for side in (if_true, if_false) if isinstance(side, Value)), None) or self.vector(0)
         return model.wrap(self.builder.select(condition.ir, model.like(if_true).ir, model.like(if_false).ir))
 
     def maximum(self, x: Value, floor: Any) -> Value:

@@ -88,7 +88,7 @@ def tag_access(instruction: ir.Instruction, region: str) -> ir.Instruction:
 
 
 def _field_address(builder: ir.IRBuilder, owner: RecordType, value: ir.Value, name: str) -> ir.Value:
-    return builder.gep(value, [ir.IntType(64)(getattr(owner.record, name).offset)], inbounds=True)
+    return builder.gep(value, [ir.IntType(64)(records.offset_of(owner.record, name))], inbounds=True)
 
 
 @internals.infer_getattr

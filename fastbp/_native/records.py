@@ -8,6 +8,7 @@ import numpy as np
 
 T = TypeVar("T")
 Address: TypeAlias = Any  # an integer; it may be assigned to any pointer field
+NULL: Address = 0
 ALIGNMENT = 64
 
 if TYPE_CHECKING:
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
     Int32: TypeAlias = int
     Byte: TypeAlias = int
     Single: TypeAlias = float
+    from _ctypes import _PyCStructType as _StructureClass
 else:
+    _StructureClass = type(ctypes.Structure)
     Real = NewType("Real", float)  # float32 or float64, whichever the kernel is compiled for
     Int32 = NewType("Int32", int)
     Byte = NewType("Byte", int)
@@ -37,7 +40,7 @@ Doubles: TypeAlias = Pointer[float]
 Ints: TypeAlias = Pointer[int]
 
 
-class RecordClass(type(ctypes.Structure)):  # type: ignore[misc]
+class RecordClass(_StructureClass):
     """Lays a record out from its annotations: 8 bytes a field, and nested records in place."""
 
     def __init__(cls, *args: Any) -> None:
@@ -70,6 +73,10 @@ else:
 def address_of(owner: Any) -> Address:
     """Where a NumPy array's or a ctypes object's memory starts. The caller keeps `owner` alive."""
     return owner.ctypes.data if isinstance(owner, np.ndarray) else ctypes.addressof(owner)
+
+
+def offset_of(record: RecordClass, field: str) -> int:
+    return getattr(record, field).offset
 
 
 def aligned_zeros(count: int, dtype: Any) -> np.ndarray:

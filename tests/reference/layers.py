@@ -110,9 +110,7 @@ class Recurrent(Cell):
 class GRU(Cell):
     def __init__(self, inputs, units):
         rows = 3 * units
-        super().__init__(
-            units, units, weight_ih=(rows, inputs), weight_hh=(rows, units), bias=rows, bias_hn=units
-        )
+        super().__init__(units, units, weight_ih=(rows, inputs), weight_hh=(rows, units), bias=rows, bias_hn=units)
 
     def step(self, x, h):
         xr, xz, xn = (self.weights["weight_ih"] @ x + self.weights["bias"]).reshape(3, -1)

@@ -62,9 +62,7 @@ def add(scores):
 
 
 class Trainer:
-    def __init__(
-        self, model, loss=None, optimizer=None, batch_size=32, bptt=None, washout=0, l2=0.0, clip=None
-    ):
+    def __init__(self, model, loss=None, optimizer=None, batch_size=32, bptt=None, washout=0, l2=0.0, clip=None):
         softmax = getattr(model.layers[-1], "activation", None) == "softmax"
         self.model, self.loss = model, loss or ("cross_entropy" if softmax else "mse")
         self.optimizer, self.batch_size, self.bptt = optimizer or Adam(), batch_size, bptt
@@ -98,9 +96,7 @@ class Trainer:
         y, state, back = self.model.forward(x, state, stop_at_sums="entropy" in self.loss)
         terms, delta = LOSSES[self.loss](y, target)
         weight = weight * due
-        return Score(
-            (weight * terms).sum(), back(weight * delta)[0], weight.sum(), (scored & due).sum()
-        ), state
+        return Score((weight * terms).sum(), back(weight * delta)[0], weight.sum(), (scored & due).sum()), state
 
     def divisor(self, weight):
         return 1.0 if self.loss == "sse" else weight

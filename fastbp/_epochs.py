@@ -1,0 +1,94 @@
+"""Drives the compiled epochs of one `fit` on the CPU, a slice of time at a time."""
+
+import ctypes
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastbp._bptt import Windows
+from fastbp._cpu.entries import call, team_request, threads_to_use, value_of
+from fastbp._cpu.epochs import Run
+from fastbp._cpu.job import CYCLES_PER_NEW_THREAD
+from fastbp._cpu.team import team_of
+from fastbp._learning import Examples, Learning, release_scratch
+from fastbp._native.records import address_of
+
+_FIRST_GUESS = 6e8  # cycles a second, low for any machine; after the first slice the clock knows better
+_MOST_EPOCHS_PER_SLICE = 256
+
+
+class Epochs:
+    """What `Fit` needs of a way to train: `begin`, then `advance` and `evaluate` in turn, then `end`."""
+
+    has_converged = False
+
+    def __init__(self, learning: Learning, data: Examples, shuffle: bool, target_loss: float) -> None:
+        self.learning, self.data = learning, data
+        self.record = Run(learning.address, shuffle=shuffle, target_loss=target_loss)
+        self.entries, self.address = learning.network._entries, address_of(self.record)
+        self.threads: int | None = 1
+        self._cycles_per_second = _FIRST_GUESS
+        self._order: np.ndarray | None = None
+
+    @property
+    def is_checked(self) -> bool:
+        return bool(self.record.weight_factor)
+
+    @property
+    def cost(self) -> float:
+        """Of one epoch, roughly, once the data is checked."""
+        return self.record.epoch_cycles
+
+    @property
+    def fraction(self) -> float:
+        """How much of the epoch in hand is done."""
+        return self.record.place / self.record.items
+
+    def trust(self, twin: "Epochs") -> None:
+        """Take the data as checked, because it has been for the same kind of network and settings."""
+        self.record.weight_factor, self.record.epoch_cycles = twin.record.weight_factor, twin.cost
+
+    def begin(self, threads: int | None) -> None:
+        """Check the data and reserve scratch."""
+        self.threads, self.record.job.threads = threads, 1
+        result = self.entries.begin_run(self.address, team_request(threads), *self.data)
+        if size := threads_to_use(result, threads):
+            self.record.job.threads = size
+            result = self.entries.begin_run(self.address, 0, *self.data)
+        value_of(result)
+
+    def advance(self, epochs: int, seconds: float, losses: list[float]) -> None:
+        """Train for about `seconds`, or until so many epochs end, and append their losses."""
+        run, new_losses = self.record, (ctypes.c_double * _MOST_EPOCHS_PER_SLICE)()
+        if self._order is None and self._needs_order():
+            self._order = np.empty(run.items, np.int64)
+            run.job.order = address_of(self._order)
+        run.epochs_wanted, run.epochs_ended = min(epochs, _MOST_EPOCHS_PER_SLICE), 0
+        run.losses, run.budget = address_of(new_losses), self._cycles_per_second * seconds
+        budget, start = run.budget, time.perf_counter()
+        try:
+            self.call_with_team(self.entries.continue_run, run.epochs_wanted)
+        finally:
+            losses += new_losses[: run.epochs_ended]
+        self._cycles_per_second = (budget - run.budget) / max(time.perf_counter() - start, 1e-6)
+
+    def call_with_team(self, entry: Callable[..., Any], epochs: float) -> float:
+        size = min(self.record.job.threads, int(epochs * self.cost / CYCLES_PER_NEW_THREAD))
+        if size <= 1:
+            return value_of(entry(self.address, 0))
+        with team_of(size) as team:
+            return value_of(entry(self.address, team))
+
+    def _needs_order(self) -> bool:
+        run = self.record
+        has_choice = run.data.sequences > 1 if self.learning.network.state_size else run.items > run.batch_size
+        return has_choice and (bool(run.shuffle) or isinstance(self.learning.settings.bptt, Windows))
+
+    def evaluate(self, data: Examples) -> float:
+        return call(self.entries.evaluate, self.learning.address, *data, threads=self.threads)
+
+    def end(self) -> None:
+        self._order = None
+        release_scratch(self.record.job)
