@@ -6,7 +6,7 @@ from fastbp._history import History
 from fastbp._layers import GRU, LSTM, Dense, Elman, Recurrent
 from fastbp._loading import load
 from fastbp._network import MLP, Network
-from fastbp._optimizers import SGD, Adam, Cosine
+from fastbp._optimizers import LBFGS, SGD, Adam, Cosine, Kalman, LevenbergMarquardt
 from fastbp._population import fit_many
 from fastbp._scaling import Scaling
 from fastbp._trainer import Trainer
@@ -14,6 +14,7 @@ from fastbp._trainer import Trainer
 __version__ = "0.1.0"
 __all__ = [
     "GRU",
+    "LBFGS",
     "LSTM",
     "MLP",
     "SGD",
@@ -24,6 +25,8 @@ __all__ = [
     "DivergenceError",
     "Elman",
     "History",
+    "Kalman",
+    "LevenbergMarquardt",
     "Network",
     "Recurrent",
     "Scaling",

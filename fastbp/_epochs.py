@@ -22,8 +22,6 @@ _MOST_EPOCHS_PER_SLICE = 256
 class Epochs:
     """What `Fit` needs of a way to train: `begin`, then `advance` and `evaluate` in turn, then `end`."""
 
-    has_converged = False
-
     def __init__(self, learning: Learning, data: Examples, shuffle: bool, target_loss: float) -> None:
         self.learning, self.data = learning, data
         self.record = Run(learning.address, shuffle=shuffle, target_loss=target_loss)
@@ -35,6 +33,10 @@ class Epochs:
     @property
     def is_checked(self) -> bool:
         return bool(self.record.weight_factor)
+
+    @property
+    def has_converged(self) -> bool:
+        return bool(self.record.job.has_converged)
 
     @property
     def cost(self) -> float:
@@ -83,6 +85,8 @@ class Epochs:
 
     def _needs_order(self) -> bool:
         run = self.record
+        if self.learning.record.searches:  # every evaluation of the loss must sum in the same order
+            return False
         has_choice = run.data.sequences > 1 if self.learning.network.state_size else run.items > run.batch_size
         return has_choice and (bool(run.shuffle) or isinstance(self.learning.settings.bptt, Windows))
 

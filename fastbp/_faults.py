@@ -86,6 +86,10 @@ NO_STREAM = _fault(
     ValueError,
     "observe needs a batch_size for a dense network, and bptt=Chunks or Sliding for a recurrent one",
 )
+NEEDS_ALL_DATA = _fault(
+    ValueError, "LBFGS and LevenbergMarquardt work on all the data at once; to observe, use Kalman, Adam or SGD"
+)
+NEEDS_DATA = _fault(ValueError, "apply is for SGD and Adam; the other optimizers need the data, so use update or fit")
 SCHEDULE_ENDED = _fault(
     ValueError, "the Cosine schedule ended after {0} updates; to train on, set trainer.learning_rate"
 )

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from fastbp import _checks
 
 SMALLEST_EPSILON = 1e-37  # less would be flushed to zero in float32, and 0 / 0 is NaN
+LONGEST_MEMORY = 1000
 
 
 @dataclass(frozen=True)
@@ -71,4 +72,41 @@ class Adam:
         )
 
 
-Optimizer: TypeAlias = SGD | Adam
+@dataclass(frozen=True)
+class LBFGS:
+    """Full-batch L-BFGS with a strong Wolfe line search. It remembers the last `memory` steps."""
+
+    memory: int = 10
+
+    def __post_init__(self) -> None:
+        _checks.settle(self, memory=_checks.whole_number("memory", self.memory))
+        if self.memory > LONGEST_MEMORY:
+            raise ValueError(f"memory must be at most {LONGEST_MEMORY}, not {self.memory}")
+
+
+@dataclass(frozen=True)
+class LevenbergMarquardt:
+    """Full-batch Gauss-Newton steps damped with λI, for the squared losses."""
+
+
+@dataclass(frozen=True)
+class Kalman:
+    """An extended Kalman filter on a dense network's weights, whose covariance starts as the identity.
+
+    `noise` is a target's variance in scaled units, and `drift` the variance that a weight gains with each sample.
+    """
+
+    noise: float = 1e-2
+    drift: float = 0.0
+
+    def __post_init__(self) -> None:
+        _checks.settle(
+            self,
+            noise=_checks.positive_number("noise", self.noise),
+            drift=_checks.real_number("drift", self.drift, least=0),
+        )
+
+
+FirstOrder: TypeAlias = SGD | Adam
+FullBatch: TypeAlias = LBFGS | LevenbergMarquardt
+Optimizer: TypeAlias = FirstOrder | FullBatch | Kalman

@@ -6,8 +6,9 @@ from fastbp import _checks
 from fastbp._bptt import Truncation, Windows
 from fastbp._formulas import losses
 from fastbp._layers import Dense, Layer
-from fastbp._optimizers import Optimizer
+from fastbp._optimizers import LBFGS, FirstOrder, Kalman, Optimizer
 
+DEFAULT_BATCH_SIZE = 32
 _LAST_ACTIVATIONS = {"binary_cross_entropy": "sigmoid", "cross_entropy": "softmax"}
 
 
@@ -24,7 +25,9 @@ class Settings:
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, Optimizer):
-            raise TypeError(f"optimizer must be SGD(...) or Adam(...), not {self.optimizer!r}")
+            raise TypeError(
+                f"optimizer must be an SGD, Adam, LBFGS, LevenbergMarquardt or Kalman, not {self.optimizer!r}"
+            )
         if not isinstance(self.bptt, Truncation | None):
             raise TypeError(f"bptt must be None, Chunks(...), Sliding(...) or Windows(...), not {self.bptt!r}")
         _checks.settle(
@@ -38,11 +41,27 @@ class Settings:
         )
         if isinstance(self.bptt, Windows) and self.washout >= self.bptt.length:
             raise ValueError(f"a washout of {self.washout} leaves nothing to score in {self.bptt}")
+        if not isinstance(self.optimizer, FirstOrder):
+            self._check_second_order()
+
+    def _check_second_order(self) -> None:
+        name, is_kalman = type(self.optimizer).__name__, isinstance(self.optimizer, Kalman)
+        for setting, value in (("bptt", self.bptt), ("clip", self.clip), ("l2", is_kalman and self.l2)):
+            if value:
+                raise ValueError(f"{name} cannot honour {setting}; leave it out, or use Adam or SGD")
+        if not isinstance(self.optimizer, LBFGS) and self.loss not in ("mse", "sse"):
+            raise ValueError(f"{name} needs the loss mse or sse, not {self.loss}; LBFGS takes any loss")
+        if not is_kalman:
+            if self.batch_size not in (None, DEFAULT_BATCH_SIZE):
+                raise ValueError(f"{name} always uses all the data, so it cannot honour batch_size={self.batch_size}")
+            _checks.settle(self, batch_size=None)
 
     def check_suit(self, last_layer: Layer, recurrent: bool, readout: str) -> None:
         needed = _LAST_ACTIVATIONS.get(self.loss)
         if needed and last_activation(last_layer) != needed:
             raise ValueError(f'{self.loss} needs a last layer Dense(..., "{needed}"), not {last_layer}')
+        if recurrent and isinstance(self.optimizer, Kalman):
+            raise ValueError("Kalman is for dense networks, and this one is recurrent")
         for name, value in (("bptt", self.bptt), ("washout", self.washout)):
             if value and not recurrent:
                 raise ValueError(f"{name} is for recurrent networks, and this one is dense")

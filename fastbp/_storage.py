@@ -23,6 +23,7 @@ _DESCRIPTIONS = {
     for kind in (
         *(_layers.Dense, _layers.Elman, _layers.Recurrent, _layers.GRU, _layers.LSTM),
         *(_optimizers.SGD, _optimizers.Adam, _optimizers.Cosine),
+        *(_optimizers.LBFGS, _optimizers.LevenbergMarquardt, _optimizers.Kalman),
         *(_bptt.Chunks, _bptt.Sliding, _bptt.Windows),
     )
 }

@@ -22,7 +22,7 @@ from fastbp._cpu.job import (
     reserve,
 )
 from fastbp._cpu.learner import Learner, claim, refuse_plainly, unclaim
-from fastbp._cpu.optimize import finish_gradient, learn, mean_factor, take_step
+from fastbp._cpu.optimize import finish_gradient, mean_factor, take_step, train
 from fastbp._cpu.parameters import export_vector, import_vector
 from fastbp._cpu.scan import check_state, scan_whole
 from fastbp._cpu.sources import Source
@@ -133,6 +133,7 @@ def evaluate(learner: Learner, call: Call) -> int:
 @inline
 def _export_gradient(learner: Learner, call: Call) -> None:
     job, out = learner.job, unset(Source)
+    differentiate(job)
     call.value = 0.0
     if job.weight_sum == 0.0:
         clear_bytes(job.gradient, job.model.size * itemsize())
@@ -149,6 +150,7 @@ def train_on_batch(learner: Learner, call: Call) -> int:
     claimed = claim(model)
     if claimed < 0:
         return refuse_plainly(call, faults.BUSY, 0)
+    job.goal, job.is_evaluated = DIFFERENTIATE if call.arrays[4].kind else learner.goal, 0
     code = _take_examples(learner, call, job, faults.STATE)
     if not code:
         mode, has_state = flush_denormals(), data.state.kind != 0 and model.state_size != 0
@@ -156,11 +158,10 @@ def train_on_batch(learner: Learner, call: Call) -> int:
             use_states(job.state_out, job.states)  # the caller's state changes only if all goes well
         else:
             job.state_out.kind = 0
-        differentiate(job)
         if call.arrays[4].kind:
             _export_gradient(learner, call)
         else:
-            code = learn(call, learner, job, True)
+            code = train(call, learner, job, True)
         for sequence in range(data.sequences if has_state and not code else 0):
             copy_state(job.states, sequence, data.state, sequence, model.state_size)
         restore_mode(mode)
@@ -173,6 +174,8 @@ def train_on_batch(learner: Learner, call: Call) -> int:
 def apply(learner: Learner, call: Call) -> int:
     """Takes a gradient."""
     model, job = learner.model, learner.job
+    if learner.iterate:
+        return refuse_plainly(call, faults.NEEDS_DATA, 0)
     claimed = claim(model)
     if claimed < 0:
         return refuse_plainly(call, faults.BUSY, 0)

@@ -1,12 +1,11 @@
 """The compiled loop of `fit`. It pauses between updates, for Python to handle Ctrl-C and the clock."""
 
 from fastbp import _faults as faults
-from fastbp._cpu.batch import differentiate
 from fastbp._cpu.binding import Data, bind_examples, length_of
 from fastbp._cpu.dense_blocks import prefetch_sample
 from fastbp._cpu.job import CYCLES_PER_WAITING_THREAD, DIFFERENTIATE, Job, ask_for_team, cycles, reserve
 from fastbp._cpu.learner import SLIDING, WHOLE, WINDOWS, Learner, Progress, refuse_plainly
-from fastbp._cpu.optimize import back_up, learn
+from fastbp._cpu.optimize import back_up, train
 from fastbp._cpu.scan import check_state, scan
 from fastbp._cpu.schedule import begin_sequences, next_windows, put_in_order, windows_in
 from fastbp._formulas.losses import SSE
@@ -48,10 +47,8 @@ def begin_run(run: Run, call: Call) -> int:
     code = bind_examples(model, call, data, learner.loss, faults.INITIAL_STATE)
     if code:
         return code
-    run.items, longest = (
-        data.sequences if model.state_size else data.total,
-        data.longest if model.state_size else 1,
-    )
+    run.items = data.sequences if model.state_size else data.total
+    longest = data.longest if model.state_size else 1
     if learner.truncation != WHOLE:
         longest = smaller(longest, learner.length)
     if learner.truncation == WINDOWS:
@@ -61,12 +58,12 @@ def begin_run(run: Run, call: Call) -> int:
     if not run.items or not data.total:
         return refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
 
-    job.model, job.data, job.goal, job.loss = model, data, DIFFERENTIATE, learner.loss
+    job.model, job.data, job.goal, job.loss = model, data, learner.goal, learner.loss
+    job.row_cycles, job.row_threads = learner.job.row_cycles, learner.job.row_threads
     run.batch_size = smaller(learner.batch_size, run.items)
-    rows = int(
-        smaller(float(run.batch_size) * longest, 2.0**62 if learner.truncation == WINDOWS else float(data.total))
-    )
-    run.epoch_cycles = cycles(model, data.total, DIFFERENTIATE)
+    most_rows = 2.0**62 if learner.truncation == WINDOWS else float(data.total)  # windows may overlap
+    rows = int(smaller(float(run.batch_size) * longest, most_rows))
+    run.epoch_cycles = cycles(model, data.total, DIFFERENTIATE) + data.total * job.row_cycles
     window = learner.length if learner.truncation == SLIDING else 0
     code = ask_for_team(call, job, run.batch_size, longest, rows, CYCLES_PER_WAITING_THREAD)
     if not code:
@@ -113,8 +110,7 @@ def _train(run: Run, call: Call) -> int:
             if not run.place:
                 _begin_epoch(run)
             _begin_batch(run)
-        differentiate(job)
-        code = learn(call, learner, job, False)
+        code = train(call, learner, job, False)
         if code == faults.DIVERGED:
             back_up(learner, True)
             copy_bytes(run.at_start, learner.progress, size_of(Progress))
@@ -130,13 +126,13 @@ def _train(run: Run, call: Call) -> int:
             next_windows(learner, job)
         else:
             job.count = 0
-        run.budget -= cycles(model, rows, DIFFERENTIATE) + UPDATE_OVERHEAD
+        run.budget -= cycles(model, rows, DIFFERENTIATE) + rows * job.row_cycles + UPDATE_OVERHEAD
 
         if run.place == run.items and not job.count:
             loss = run.loss_sum if job.loss == SSE else run.loss_sum / run.weight_sum
             run.losses[run.epochs_ended], run.place = loss, 0
             run.epochs_ended += 1
-            if run.epochs_ended == run.epochs_wanted or loss <= run.target_loss:
+            if run.epochs_ended == run.epochs_wanted or loss <= run.target_loss or job.has_converged:
                 break
     return faults.OK
 
@@ -144,6 +140,7 @@ def _train(run: Run, call: Call) -> int:
 @kernel
 def continue_run(run: Run, call: Call) -> int:
     run.job.team, run.epochs_ended = call.team, 0
+    run.job.is_evaluated = 0  # a callback may have changed the weights
     mode = flush_denormals()
     code = _train(run, call)
     restore_mode(mode)

@@ -70,6 +70,7 @@ class Job(Record):
     reserved_longest: int
     reserved_total: int
     reserved_threads: int
+    reserved_goal: int
     threads: int
     block_size: int  # samples or lanes
     cooperative: int  # threads split each block's rows, then its parameters, in place of taking whole blocks
@@ -88,6 +89,15 @@ class Job(Record):
     partials: Doubles  # three sums for each task
     lanes: Ref[Lane]
     states: Source
+    # For the second-order optimisers.
+    row_cycles: float  # their own work for each row
+    row_threads: int  # how many threads can share that
+    is_evaluated: int  # the score, `objective` and the gradient are those of the present weights
+    objective: float  # the loss with its penalty
+    has_converged: int
+    extra_memory: int
+    extra_size: int
+    extra: int  # their scratch
 
 
 @inline
@@ -127,6 +137,7 @@ def ask_for_team(call: Call, job: Job, items: int, longest: int, rows: int, cycl
         threads = int(smaller(cycles(model, rows, job.goal) / cycles_per_thread, float(MOST_THREADS)))
         if threads > 1 and not _is_cooperative(model, job.goal, items):
             threads = smaller(threads, pieces_of(items, _block_size(model, job.goal, items, longest)))
+        threads = larger(threads, int(smaller(rows * job.row_cycles / cycles_per_thread, float(job.row_threads))))
         if threads > 1:
             return refuse(call, faults.WANTS_TEAM, faults.X, threads, 0, 0)
     return faults.OK
@@ -190,8 +201,8 @@ def _reserve(call: Call, job: Job, items: int, longest: int, total: int, threads
 def reserve(call: Call, job: Job, items: int, longest: int, total: int, threads: int) -> int:
     """Make room for batches of up to `items` samples or lanes, of `longest` steps each and `total` in all."""
     fits = (job.reserved_items == items) & (job.reserved_longest == longest) & (job.reserved_total == total)
-    if not (fits and job.reserved_threads == threads):
-        job.reserved_threads = threads
+    if not (fits and job.reserved_threads == threads and job.reserved_goal == job.goal):
+        job.reserved_threads, job.reserved_goal = threads, job.goal
         code = _reserve(call, job, items, longest, total, threads)
         if code:
             return code
@@ -200,10 +211,22 @@ def reserve(call: Call, job: Job, items: int, longest: int, total: int, threads:
     return faults.OK
 
 
+@inline
+def reserve_extra(call: Call, job: Job, size: int) -> int:
+    if size > job.extra_size:
+        memory = allocate(size + ALIGNMENT) if size <= job.model.memory_limit else 0
+        if not memory:
+            return refuse(call, faults.TOO_LARGE, faults.X, size // 10**6, 0, 0)
+        free(job.extra_memory)
+        job.extra_memory, job.extra_size, job.extra = memory, size, align(memory)
+    return faults.OK
+
+
 @kernel
 def release(job: Job) -> int:
     free(job.memory)
-    job.memory = job.memory_size = job.reserved_items = 0
+    free(job.extra_memory)
+    job.memory = job.memory_size = job.reserved_items = job.extra_memory = job.extra_size = 0
     return faults.OK
 
 

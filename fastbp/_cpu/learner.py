@@ -4,7 +4,7 @@ from fastbp import _faults as faults
 from fastbp._cpu.binding import Data
 from fastbp._cpu.job import Job
 from fastbp._native.bridge import Call, refuse
-from fastbp._native.compiler import inline, kernel
+from fastbp._native.compiler import indirect, inline, kernel
 from fastbp._native.records import Doubles, Reals, Record, Ref, offset_of
 from fastbp._native.system import address, atomic_write, compare_and_swap, thread_identity
 from fastbp._tables import Model
@@ -20,6 +20,8 @@ class Progress(Record):
     beta1_power: float
     beta2_power: float
     random: int
+    pairs: int  # that L-BFGS has remembered since it last forgot them all
+    damping: float  # Levenberg-Marquardt's; 0 at first
 
 
 class Stream(Record):
@@ -55,10 +57,28 @@ class Learner(Record):
     nesterov: int
     moments: Reals
     backup: Reals  # of the weights, then the moments
+    goal: int  # of the jobs that it updates from
+    # For the second-order optimisers.
+    iterate: int  # the kernel that makes an update; 0 for the others
+    searches: int  # whether that only ever takes steps that lower the loss of all the data
+    row_stride: int  # of matrices with a column for each parameter
+    noise: float
+    drift: float
+    covariance: Doubles  # followed by its backup
     progress: Progress
     stream: Stream
     job: Job  # for the calls that make one update; `fit` has its own
     data: Data
+
+
+@indirect
+def iterate(address: int, learner: Learner, job: Job, call: Call, undoable: bool) -> int:  # type: ignore[empty-body]
+    """One update from the job's batch. The loss before it goes in `call.value`."""
+
+
+@inline
+def count_update(learner: Learner) -> None:
+    learner.progress.updates, learner.model.as_built = learner.progress.updates + 1, 0
 
 
 @inline

@@ -4,9 +4,9 @@ import math
 from typing import Any, NamedTuple
 
 from fastbp import _faults as faults
-from fastbp._cpu.batch import piece_in, share_pieces
+from fastbp._cpu.batch import differentiate, piece_in, share_pieces
 from fastbp._cpu.job import Job, put_partial
-from fastbp._cpu.learner import Learner, refuse_plainly
+from fastbp._cpu.learner import Learner, count_update, iterate, refuse_plainly
 from fastbp._cpu.matrix import Matrix, map_vectors
 from fastbp._cpu.passes import Score
 from fastbp._cpu.vector_math import VectorMath
@@ -15,7 +15,7 @@ from fastbp._formulas.updates import STEPS, Coefficients, learning_rate
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import SINGLE, Emitter, Value, Variable
-from fastbp._native.records import Reals, Record, Ref
+from fastbp._native.records import Record, Ref
 from fastbp._native.system import address, address_of_kernel, copy_bytes, is_finite, itemsize, unset
 
 scheduled_rate = inline(learning_rate)
@@ -139,19 +139,20 @@ _STEP_PIECE = address_of_kernel(_step_piece)
 
 
 @inline
-def _swap_with_backup(learner: Learner, live: Reals, at: int, count: int, restoring: bool) -> None:
-    if restoring:
-        copy_bytes(learner.backup + at, live, count * itemsize())
-    else:
-        copy_bytes(live, learner.backup + at, count * itemsize())
+def _swap_with_backup(live: int, backup: int, size: int, restoring: bool) -> None:
+    copy_bytes(backup if restoring else live, live if restoring else backup, size)
 
 
 @kernel
 def back_up(learner: Learner, restoring: bool) -> None:
-    """Copy the weights and moments to the backup, or from it."""
-    size = learner.model.size
-    _swap_with_backup(learner, learner.model.weights, 0, size, restoring)
-    _swap_with_backup(learner, learner.moments, size, learner.moment_count * size, restoring)
+    """Copy the weights and the optimiser's arrays to the backup, or from it."""
+    size, backup, covariance = learner.model.size * itemsize(), address(learner.backup), address(learner.covariance)
+    if not learner.searches:  # a search never spoils them
+        _swap_with_backup(address(learner.model.weights), backup, size, restoring)
+        _swap_with_backup(address(learner.moments), backup + size, learner.moment_count * size, restoring)
+    if covariance:
+        size = learner.model.parameter_count * learner.row_stride * 8
+        _swap_with_backup(covariance, covariance + size, size, restoring)
 
 
 @inline
@@ -192,7 +193,7 @@ def take_step(call: Call, learner: Learner, job: Job, scale: float, l2: float, u
         if undoable:
             back_up(learner, True)
         return refuse_plainly(call, faults.DIVERGED, progress.updates + 1)
-    progress.updates, job.model.as_built = progress.updates + 1, 0
+    count_update(learner)
     progress.beta1_power, progress.beta2_power = update.beta1_power, update.beta2_power
     return faults.OK
 
@@ -205,3 +206,12 @@ def learn(call: Call, learner: Learner, job: Job, undoable: bool) -> int:
         return faults.OK
     call.value = job.loss_sum * mean_factor(job)
     return take_step(call, learner, job, mean_factor(job), learner.l2, undoable)
+
+
+@inline
+def train(call: Call, learner: Learner, job: Job, undoable: bool) -> int:
+    """One update from the job's batch, by any optimiser."""
+    if learner.iterate:
+        return iterate(learner.iterate, learner, job, call, undoable)
+    differentiate(job)
+    return learn(call, learner, job, undoable)

@@ -3,14 +3,14 @@
 from typing import Any
 
 from fastbp import _faults as faults
-from fastbp._cpu.batch import run_blocks, take_all_data, use_states
+from fastbp._cpu.batch import take_all_data, use_states
 from fastbp._cpu.binding import Data, bind_vector
 from fastbp._cpu.gather import read_inputs, read_targets, write_outputs
 from fastbp._cpu.job import reserve
 from fastbp._cpu.layers import Rows, view, weight_gradients
 from fastbp._cpu.learner import SLIDING, Learner, claim, refuse_plainly, unclaim
 from fastbp._cpu.matrix import Column, Matrix, copy, map_vectors
-from fastbp._cpu.optimize import learn
+from fastbp._cpu.optimize import learn, train
 from fastbp._cpu.passes import backward, is_entropy, no_steps, score
 from fastbp._cpu.sample_calls import (
     Scratch,
@@ -55,7 +55,7 @@ def _all_finite(e: Emitter, row: Any) -> Value:
 def _bind(learner: Learner, call: Call, sample: Data) -> int:
     model, y = learner.model, call.arrays[1]
     if not learner.stream.capacity:
-        return refuse_plainly(call, faults.NO_STREAM, 0)
+        return refuse_plainly(call, faults.NEEDS_ALL_DATA if learner.searches else faults.NO_STREAM, 0)
     sample.labels = learner.loss == CROSS_ENTROPY and (y.ndim == 0 or (y.axes[0].size == 1 and model.outputs > 1))
     sample.is_scaled, sample.out.kind = 0, ABSENT
     code = bind_vector(call, faults.X, call.arrays[0], sample.x, model.inputs, False)
@@ -96,7 +96,7 @@ def _drop_pending(rows: Reals, columns: int, dropped: int, kept: int) -> None:
 def _learn_from_pending(learner: Learner, call: Call) -> int:
     """One update from a full buffer, whose last row is not yet counted as pending."""
     model, job, data, stream = learner.model, learner.job, learner.data, learner.stream
-    count, state_bytes = stream.capacity, model.state_size * 8
+    count, state_bytes, job.goal = stream.capacity, model.state_size * 8, learner.goal
     code = reserve(call, job, 1 if model.state_size else count, count if model.state_size else 1, count, 1)
     if code:
         return code
@@ -112,8 +112,7 @@ def _learn_from_pending(learner: Learner, call: Call) -> int:
         use_states(job.state_out, job.states)
         if learner.truncation == SLIDING:
             job.state_out.kind = ABSENT
-    run_blocks(job)
-    code = learn(call, learner, job, True)
+    code = train(call, learner, job, True)
     if code:
         return code
     if learner.truncation == SLIDING:
@@ -161,7 +160,7 @@ def _observe(learner: Learner, call: Call, sample: Data, scratch: Scratch, rows:
         stream.pending += 1
     else:
         mode = flush_denormals()
-        if stream.capacity == 1 and not model.state_size:
+        if stream.capacity == 1 and not (model.state_size or learner.iterate):
             code = _learn_from_sample(learner, call, rows)
         else:
             code = _learn_from_pending(learner, call)

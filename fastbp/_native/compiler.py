@@ -230,7 +230,17 @@ class Kernel(_Compiled, Generic[P, R]):
         return module
 
 
-kernel = Kernel
+class Float64Kernel(Kernel[P, R]):
+    """A kernel that computes in float64, whichever precision its caller has."""
+
+    def address(self, chosen: Precision) -> int:
+        return super().address(target.PRECISIONS["float64"])
+
+    def _symbol(self) -> str:
+        return f"{self.name}.float64"
+
+
+kernel, kernel64 = Kernel, Float64Kernel
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import ctypes
 import os
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
@@ -18,6 +19,7 @@ VOID = ir.VoidType()
 lanes = primitive(int)(lambda e: e.lanes)
 panel = primitive(int)(lambda e: e.panel)
 itemsize = primitive(int)(lambda e: precision().itemsize)
+epsilon = primitive(float)(lambda e: float(np.finfo(precision().name).eps))
 padded = primitive(int)(Emitter.padded)
 size_of = primitive(int)(lambda e, record: ctypes.sizeof(record))
 # Numba's own min and max are compiled as separate functions.
