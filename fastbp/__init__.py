@@ -3,6 +3,7 @@
 from fastbp._bptt import Chunks, Sliding, Windows
 from fastbp._faults import DivergenceError
 from fastbp._history import History
+from fastbp._interop import from_sklearn, from_torch, to_c, to_onnx, to_torch
 from fastbp._layers import GRU, LSTM, Dense, Elman, Recurrent
 from fastbp._loading import load
 from fastbp._network import MLP, Network
@@ -34,5 +35,10 @@ __all__ = [
     "Trainer",
     "Windows",
     "fit_many",
+    "from_sklearn",
+    "from_torch",
     "load",
+    "to_c",
+    "to_onnx",
+    "to_torch",
 ]
