@@ -50,7 +50,7 @@ def timed(function, *args):
 samples = np.random.default_rng(0).uniform([-0.1, -0.5], [1.1, 0.5], size=(3200, 2))
 rates = resolved_rate(samples)
 net = fb.MLP([2, 16, 16, 1], seed=0)
-fb.Trainer(net, optimizer=fb.Adam(fb.Cosine(0.01, 30_000)), seed=0).fit(samples, rates, epochs=300)
+fb.Trainer(net, optimizer=fb.Adam(fb.Cosine(0.01, 100_000)), seed=0).fit(samples, rates, epochs=1000)
 w1, b1, w2, b2, w3, b3 = (array.T for array in net.get_weights().values())
 
 

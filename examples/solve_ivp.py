@@ -51,8 +51,10 @@ learned, fastbp_seconds = solve(*fastbp_functions)
 by_numpy, numpy_seconds = solve(numpy_slope, numpy_jacobian)
 exact, _ = solve(van_der_pol)
 
+print(f"RMS error of the slopes: {100 * np.sqrt(np.mean(((net.predict(points) - slopes) / slopes.std(0)) ** 2)):.2f}%")
 print(f"{learned.nfev} slopes and {learned.njev} Jacobians")
 print(f"fastbp: {fastbp_seconds * 1e3:.1f} ms; NumPy: {numpy_seconds * 1e3:.1f} ms (both include the solver)")
+print(f"final distance from NumPy's path: {np.abs(learned.y[:, -1] - by_numpy.y[:, -1]).max():.1e}")
 print(f"end point: fastbp {learned.y[:, -1]}, NumPy {by_numpy.y[:, -1]}, true equation {exact.y[:, -1]}")
 
 plt.figure(figsize=(9, 3.5), layout="constrained")
