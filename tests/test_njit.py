@@ -1,11 +1,7 @@
 """Networks and trainers inside the user's own compiled functions."""
 
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 
 import numba
 import numpy as np
@@ -14,6 +10,8 @@ from numba.core.runtime import rtsys
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastbp as fb
+
+from .processes import run_python
 
 X, Y = np.random.default_rng(0).normal(size=(2, 12, 2))
 CAPTURED = fb.MLP([2, 2], seed=0)
@@ -278,15 +276,24 @@ net, x, out = fb.MLP([2, int(sys.argv[1]), 2]), np.ones(2), np.empty(2)
 trainer = fb.Trainer(net, batch_size=1)
 simulate(net, trainer, x, out)
 print(sum(simulate.stats.cache_hits.values()), trainer.updates, np.allclose(out, net.step(x), atol=1e-5))
+
+for bad in (np.ones(3), np.array([1, np.nan]), np.full(2, 1e30)):
+    try:
+        simulate(net, trainer, bad, out)
+    except Exception as fault:
+        print(type(fault).__name__, str(fault).partition(":")[0])
 """
+FAULTS = [
+    "ValueError x has 3 numbers but must have shape (2,)",
+    "ValueError x is NaN, infinite or too large for the network's dtype, at row 0, column 1",
+    "DivergenceError training diverged at update 2",
+]
 
 
-def test_the_users_cache_hits_in_a_new_process(tmp_path):
+def test_the_users_cache_hits_in_a_new_process_and_raises_the_same_faults(tmp_path):
     (tmp_path / "program.py").write_text(USER_PROGRAM)
-    environment = {**os.environ, "PYTHONPATH": str(Path(fb.__file__).parents[1])}
     for width, expected in (("4", "0 1 True"), ("9", "1 1 True")):
-        command = [sys.executable, tmp_path / "program.py", width]
-        assert subprocess.check_output(command, env=environment, text=True, timeout=120).strip() == expected
+        assert run_python(tmp_path / "program.py", width).splitlines() == [expected, *FAULTS]
 
 
 @numba.njit

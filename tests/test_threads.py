@@ -1,15 +1,23 @@
 """Threads change no bit, and hold up beside forks, other threads and errors."""
 
-import time
+import _thread
+import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from multiprocessing import get_all_start_methods, get_context
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import fastbp as fb
+from fastbp._cpu import team
+
+from .processes import ROOT, run_python
 
 # Layers, the rows or the lengths of the sequences, and settings: each large enough to be threaded.
 CASES = {
@@ -104,6 +112,19 @@ def test_a_second_thread_cannot_train_a_network_that_is_being_trained(intrude):
         assert pool.submit(intrude, trainer, x, y).exception(60) is None
 
 
+@contextmanager
+def watching_helpers():
+    """A list that gains an event for each helper thread that starts, set when that thread ends."""
+    ends = []
+
+    def start(function, arguments):
+        ends.append(ended := threading.Event())
+        _thread.start_new_thread(lambda: (function(*arguments), ended.set()), ())
+
+    with mock.patch.object(team, "_thread", SimpleNamespace(start_new_thread=start)):
+        yield ends
+
+
 def interrupt(*_):
     raise KeyboardInterrupt
 
@@ -112,31 +133,82 @@ def interrupt(*_):
 def test_an_error_leaves_no_thread_spinning(error):
     trainer, x, y = problem("wide", 4)
     trainer.learning_rate = 1e30 if error is fb.DivergenceError else 1e-3
-    with pytest.raises(error):
+    with watching_helpers() as ends, pytest.raises(error):
         trainer.fit(x, y, callback=interrupt)
-    time.sleep(0.1)
-    before = time.process_time()
-    time.sleep(0.3)
-    assert time.process_time() - before < 0.05
+    assert ends and all(end.wait(60) for end in ends)
     trainer.learning_rate = 1e-3
     assert np.isfinite(trainer.update(x, y))
 
 
-def share_of_work_on_other_threads(threads):
+def helpers_for_a_large_batch(threads):
     trainer, x, y = problem("wide", threads)
-    trainer.fit(x, y, epochs=1)
-    everyone, own = time.process_time(), time.thread_time()
-    trainer.fit(x, y, epochs=200)
-    return 1 - (time.thread_time() - own) / (time.process_time() - everyone)
+    with watching_helpers() as ends:
+        trainer.update(np.tile(x, (10, 1)), np.tile(y, (10, 1)))
+    return len(ends)
 
 
-def test_a_second_thread_takes_a_share_of_the_work():
-    assert share_of_work_on_other_threads(2) > 0.1
+@pytest.fixture
+def five_cores(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: {*range(5)}, raising=False)
+    for variable in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
+        monkeypatch.delenv(variable, raising=False)
+
+
+@pytest.mark.parametrize(("threads", "helpers"), [(1, 0), (2, 1), (7, 6), (None, 4)])
+def test_large_work_gets_the_threads_that_it_may_have(threads, helpers, five_cores):
+    assert helpers_for_a_large_batch(threads) == helpers
 
 
 @pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"])
-def test_the_default_respects_a_limit_in_the_environment(variable, monkeypatch):
+def test_the_default_respects_a_limit_in_the_environment(variable, five_cores, monkeypatch):
+    on_one_thread("wide")  # Numba refuses to compile once its variable has changed
     monkeypatch.setenv(variable, "1")
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin at start-up
-    with get_context("spawn").Pool(1) as pool:
-        assert pool.apply_async(share_of_work_on_other_threads, [None]).get(120) < 0.1
+    assert helpers_for_a_large_batch(None) == 0
+
+
+def test_small_work_starts_no_thread():
+    trainer, x = fb.Trainer(fb.MLP([3, 3, 3]), threads=8, batch_size=4), np.ones((64, 3))
+    with watching_helpers() as ends:
+        trainer.fit(x, x, epochs=50, validation=(x, x))
+        trainer.network.predict(x, threads=8)
+    assert ends == []
+
+
+def test_the_leader_does_all_the_work_if_no_thread_can_start(monkeypatch):
+    refusal = mock.Mock(side_effect=RuntimeError("can't start new thread"))
+    monkeypatch.setattr(team, "_thread", SimpleNamespace(start_new_thread=refusal))
+    assert_array_equal(results("wide", 4), on_one_thread("wide"))
+    assert refusal.called
+
+
+def in_a_worker(case):
+    return results(case, None), helpers_for_a_large_batch(None), results(case, 3)
+
+
+def test_joblib_workers_keep_to_their_share_of_the_cores():
+    joblib = pytest.importorskip("joblib")
+    expected = [on_one_thread(case) for case in CASES]
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        outcomes = joblib.Parallel(2)(joblib.delayed(in_a_worker)(case) for case in CASES)
+    for (by_default, helpers, threaded), alone in zip(outcomes, expected, strict=True):
+        assert helpers == 0
+        assert_array_equal([by_default, threaded], [alone, alone])
+
+
+def train_beside_torch():
+    import torch
+
+    torch.set_num_threads(3)
+    square = torch.ones(300, 300)
+    with ThreadPoolExecutor(1) as pool:
+        products = pool.submit(lambda: [(square @ square).min().item() for _ in range(100)])
+        assert_array_equal(results("wide", 2), results("wide", 1))
+        assert products.result() == [300] * 100
+    print(torch.get_num_threads(), (torch.tensor(1e-40) * 2).item() > 0)
+
+
+def test_torch_keeps_its_threads_and_its_denormals():
+    pytest.importorskip("torch")
+    # PyTorch's thread pool would make this process unsafe for the tests that fork.
+    program = f"from {__name__} import train_beside_torch; train_beside_torch()"
+    assert run_python("-c", program, cwd=ROOT).split() == ["3", "True"]
