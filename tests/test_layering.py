@@ -57,7 +57,7 @@ def part_of(module):
 
 
 def test_imports_point_down():
-    assert {*map(part_of, FILES)} <= {*HEIGHT}, "give each part of the package its place in LAYERS"
+    assert {*map(part_of, FILES)} == {*HEIGHT}, "give each part of the package its place in LAYERS"
     upward = [
         f"{module} imports {other}"
         for module in FILES
