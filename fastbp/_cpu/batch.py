@@ -78,7 +78,8 @@ def run_blocks(job: Job) -> None:
         if job.cooperative:
             share(job.team, _PART(), address(job), parts_of_block(job), True)
             add_scores(job, pieces_of(samples_in(job, job.first_block), GROUP_ROWS))
-            share_pieces(job, _PIECE(), address(job))
+            if not job.defers_gradient:
+                share_pieces(job, _PIECE(), address(job))
         else:
             share(job.team, run_block, address(job), tasks, True)
             if job.goal != PREDICT:
@@ -91,7 +92,7 @@ def run_blocks(job: Job) -> None:
 @inline
 def differentiate(job: Job) -> None:
     """Leave the batch's score, and the gradient of its summed loss, in the job."""
-    if job.count == 1 and not job.model.state_size and not job.team:
+    if job.count == 1 and not job.model.state_size:
         differentiate_sample(job)
     else:
         run_blocks(job)

@@ -15,7 +15,9 @@ from fastbp._cpu.matrix import Column
 from fastbp._cpu.passes import backward, backward_rows, forward, forward_rows, no_steps, score
 from fastbp._cpu.sources import Picks, Source, picked
 from fastbp._native.compiler import inline, kernel
+from fastbp._native.records import Reals
 from fastbp._native.system import as_ints, as_reals, pieces_of, prefetch, smaller
+from fastbp._tables import Piece
 
 
 @inline
@@ -50,7 +52,8 @@ def differentiate_sample(job: Job) -> None:
     forward(model, rows, no_steps())
     job.loss_sum, job.weight_sum, job.targets = score(model, rows, _weights(job, rows), job.loss, True)
     backward(model, as_reals(0), rows, no_steps(), job.loss, False)
-    weight_gradients(model, rows, job.gradient, False)
+    if not job.defers_gradient:
+        weight_gradients(model, rows, job.gradient, False)
 
 
 @kernel
@@ -104,10 +107,19 @@ def propagate_part(job: Job, part: int, thread: int) -> None:
 
 
 @kernel
-def differentiate_piece(job: Job, piece: int, thread: int) -> None:
+def differentiate_piece(job: Job, index: int, thread: int) -> None:
     """One piece's gradient over all the rows of that block."""
-    rows = Rows(as_reals(job.workspaces), job.capacity, 0, samples_in(job, job.first_block), False)
-    piece_gradient(job.model, job.model.pieces[piece], rows, job.gradient, job.first_block > 0)
+    rows, piece = (
+        Rows(as_reals(job.workspaces), job.capacity, 0, samples_in(job, job.first_block), False),
+        job.model.pieces[index],
+    )
+    piece_gradient(job.model, piece, rows, job.gradient + piece.at, job.first_block > 0)
+
+
+@inline
+def deferred_gradient(job: Job, piece: Piece, out: Reals) -> None:
+    rows = Rows(as_reals(job.workspaces), 1 if job.count == 1 else job.capacity, 0, job.count, job.count == 1)
+    piece_gradient(job.model, piece, rows, out, False)
 
 
 @inline

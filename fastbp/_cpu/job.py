@@ -61,6 +61,7 @@ class Job(Record):
     order: Ints
     state_in: Source  # absent means zeros
     state_out: Source
+    defers_gradient: int  # the optimiser will form each piece's gradient as it needs it, while it is in cache
     # Its score.
     loss_sum: float
     weight_sum: float

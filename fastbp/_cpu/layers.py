@@ -88,10 +88,10 @@ def activation_backward(stage: Stage, rows: Rows) -> None:
 
 
 @inline
-def piece_gradient(model: Model, piece: Piece, rows: Rows, gradient: Reals, add: bool) -> None:
+def piece_gradient(model: Model, piece: Piece, rows: Rows, out: Reals, add: bool) -> None:
     """Write, or add, these rows' gradient for one piece of the parameters."""
     left, right = view(rows, piece.left), view(rows, piece.right)
-    x, delta, out = left.data + piece.left_column, right.data + piece.right_column, gradient + piece.at
+    x, delta = left.data + piece.left_column, right.data + piece.right_column
     if rows.single and not add:
         outer_product(x, delta, Matrix(out, piece.rows, piece.columns, piece.columns))
     else:
@@ -107,7 +107,7 @@ def piece_gradient(model: Model, piece: Piece, rows: Rows, gradient: Reals, add:
 @inline
 def weight_gradients(model: Model, rows: Rows, gradient: Reals, add: bool) -> None:
     for index in range(model.piece_count):
-        piece_gradient(model, model.pieces[index], rows, gradient, add)
+        piece_gradient(model, model.pieces[index], rows, gradient + model.pieces[index].at, add)
 
 
 @inline

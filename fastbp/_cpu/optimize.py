@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from fastbp import _faults as faults
 from fastbp._cpu.batch import differentiate, piece_in, share_pieces
+from fastbp._cpu.dense_blocks import deferred_gradient
 from fastbp._cpu.job import Job, put_partial
 from fastbp._cpu.learner import Learner, count_update, iterate, refuse_plainly
 from fastbp._cpu.matrix import Matrix, map_vectors
@@ -15,8 +16,19 @@ from fastbp._formulas.updates import STEPS, Coefficients, learning_rate
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import SINGLE, Emitter, Value, Variable
-from fastbp._native.records import Record, Ref
-from fastbp._native.system import address, address_of_kernel, copy_bytes, is_finite, itemsize, unset
+from fastbp._native.records import Reals, Record, Ref
+from fastbp._native.system import (
+    address,
+    address_of_kernel,
+    as_reals,
+    copy_bytes,
+    is_finite,
+    itemsize,
+    panel,
+    stack_bytes,
+    unset,
+)
+from fastbp._plan import PIECE_ROWS
 
 scheduled_rate = inline(learning_rate)
 
@@ -104,7 +116,7 @@ def _step(e: Emitter, kind: Value, given: Any, scale: Value, gradient: Any, plac
 
 
 @inline
-def _step_range(update: Update, start: int, count: int) -> float:
+def _step_range(update: Update, gradient: Reals, start: int, count: int) -> float:
     learner, size = update.learner, update.learner.model.size
     beta1, beta2, rate = learner.beta1, learner.beta2, update.rate
     coefficients = Coefficients(
@@ -123,7 +135,7 @@ def _step_range(update: Update, start: int, count: int) -> float:
         learner.moment_count * 2 + update.undoable,
         coefficients,
         update.scale,
-        Matrix(update.job.gradient + start, 1, count, 0),
+        Matrix(gradient, 1, count, 0),
         (learner.model.weights + start, moments, moments + size),
         (backup, backup + size, backup + 2 * size),
     )
@@ -131,8 +143,11 @@ def _step_range(update: Update, start: int, count: int) -> float:
 
 @kernel
 def _step_piece(update: Update, index: int, thread: int) -> None:
-    piece = update.job.model.pieces[index]
-    update.job.partials[3 * index] = _step_range(update, piece.at, piece.rows * piece.columns)
+    job, piece = update.job, update.job.model.pieces[index]
+    gradient, scratch = job.gradient + piece.at, as_reals(stack_bytes(PIECE_ROWS * panel() * itemsize()))
+    if job.defers_gradient:
+        deferred_gradient(job, piece, gradient := scratch)
+    job.partials[3 * index] = _step_range(update, gradient, piece.at, piece.rows * piece.columns)
 
 
 _STEP_PIECE = address_of_kernel(_step_piece)
@@ -182,13 +197,13 @@ def take_step(call: Call, learner: Learner, job: Job, scale: float, l2: float, u
     update.rate = scheduled_rate(learner.rate, learner.schedule_length, learner.warmup, progress.updates)
     update.beta1_power = progress.beta1_power * learner.beta1
     update.beta2_power = progress.beta2_power * learner.beta2
-    if job.team:
+    if job.team or job.defers_gradient:
         share_pieces(job, _STEP_PIECE(), address(update))
         poison = 0.0
         for index in range(job.model.piece_count):
             poison += job.partials[3 * index]
     else:
-        poison = _step_range(update, 0, job.model.size)
+        poison = _step_range(update, job.gradient, 0, job.model.size)
     if poison != 0.0:
         if undoable:
             back_up(learner, True)
@@ -213,5 +228,8 @@ def train(call: Call, learner: Learner, job: Job, undoable: bool) -> int:
     """One update from the job's batch, by any optimiser."""
     if learner.iterate:
         return iterate(learner.iterate, learner, job, call, undoable)
+    job.defers_gradient = job.cooperative and job.count <= job.block_size and not (learner.l2 or learner.clip)
     differentiate(job)
-    return learn(call, learner, job, undoable)
+    code = learn(call, learner, job, undoable)
+    job.defers_gradient = 0
+    return code

@@ -21,7 +21,7 @@ from fastbp._cpu.sources import (
 from fastbp._formulas.losses import CROSS_ENTROPY, SSE
 from fastbp._native.bridge import Call, refuse
 from fastbp._native.compiler import inline, kernel
-from fastbp._native.system import is_finite, larger, smaller
+from fastbp._native.system import is_finite, larger, rounded, smaller
 from fastbp._tables import Model
 
 SUM_TOLERANCE = 1e-3  # for probabilities that were rounded for a file, or computed in float32
@@ -60,11 +60,11 @@ def _find_bad(
     """Name the first number of a sequence that fails the test that `code` stands for."""
     for step in range(length_of(data, sequence)):
         for column in range(columns):
-            at = locate(source, sequence, step) + column * source.column_stride
-            own_units = Units(units.offset + column, units.factor + column) if units.factor else units
-            # As a strided row, so that nothing past this column's units is read.
-            if _is_bad(_survey(Picks(source.kind, at, 0, steps_from(source, 0, 0).indices, -1), own_units, 1, 1), code):
-                return _refuse_at(call, code, argument, data, sequence, step, column)
+            number = read_number(source.kind, locate(source, sequence, step) + column * source.column_stride)
+            number = rounded((number - units.offset[column]) * units.factor[column] if units.factor else number)
+            if _is_bad(Survey(number, number, 0) if number == number else Survey(0.0, 0.0, 1), code):
+                is_one_row = data.batched and not source.step_stride
+                return _refuse_at(call, code, argument, data, sequence, -1 if is_one_row else step, column)
     return _refuse_at(call, code, argument, data, sequence, -1, -1)
 
 

@@ -96,7 +96,9 @@ class _Binding(Record):
     none: int
     ndarray: int
     python_float: int
-    numpy_float: int
+    numpy_float64: int
+    numpy_float32: int
+    numpy_int64: int
     ragged: int
 
 
@@ -147,8 +149,12 @@ def _describe(binding: _Binding, given: int, array: Array) -> None:
         array.address, array.ndim, array.writable = source.data, source.ndim & 0xFF, source.flags & _WRITEABLE
         for axis in range(array.ndim if array.ndim < 3 else 3):
             array.axes[axis].size, array.axes[axis].stride = source.shape[axis], source.strides[axis]
-    elif (kind == binding.python_float) | (kind == binding.numpy_float):
-        array.kind, array.address, array.ndim, array.writable = FLOAT64, given + _HEADER, 0, 0
+    else:  # these scalars keep their number right after the header
+        array.address, array.ndim, array.writable = given + _HEADER, 0, 0
+        if (kind == binding.python_float) | (kind == binding.numpy_float64):
+            array.kind = FLOAT64
+        elif (kind == binding.numpy_float32) | (kind == binding.numpy_int64):
+            array.kind = FLOAT32 if kind == binding.numpy_float32 else INT64
 
 
 @kernel
@@ -189,7 +195,7 @@ _kept_alive: list[Any] = []
 
 
 def builtin(entry: Kernel[Any, int], precision: Precision, releases_gil: bool) -> Callable[..., Any]:
-    compared = map(id, (None, np.ndarray, float, np.float64, _RAGGED))
+    compared = map(id, (None, np.ndarray, float, np.float64, np.float32, np.int64, _RAGGED))
     binding = _Binding(entry.address(precision), releases_gil, *compared)
     definition = _MethodDefinition(b"fastbp", _bridge.address(PRECISIONS["float64"]), _METH_FASTCALL, None)
     _kept_alive.append((binding, definition))
