@@ -64,6 +64,12 @@ def as_numbers(name: str, value: Any) -> np.ndarray:
 
 def as_sequences(name: str, value: Any, columns: int | None) -> Sequences:
     """C-contiguous arrays of one float type and one row shape. `columns`, if known, is what a row must have."""
+    if {*map(type, value)} == {np.ndarray}:  # many short sequences cost more to check one by one than to train on
+        (dtype, row, ndim, is_contiguous), *others = {
+            (a.dtype, a.shape[1:], a.ndim, a.flags.c_contiguous) for a in value
+        }
+        if not others and is_contiguous and dtype in (FLOAT32, FLOAT64) and ndim == 2 and columns in (None, *row):
+            return list(value)
     arrays = [as_numbers(f"sequence {index} of {name}", one) for index, one in enumerate(value)]
     rows = {array.shape[1:] for array in arrays if array.size}
     row = (columns,) if columns else max(rows, default=())

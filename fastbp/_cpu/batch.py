@@ -25,6 +25,8 @@ from fastbp._native.records import NULL, Reals
 from fastbp._native.system import address, address_of_kernel, copy_bytes, pieces_of, size_of, smaller
 from fastbp._tables import Piece
 
+MIRRORED_ROWS = 6  # for fewer, dot products with the weights as they lie are quicker
+
 
 @inline
 def piece_in(numbers: Reals, piece: Piece) -> Matrix:
@@ -65,11 +67,18 @@ def _is_narrow(job: Job) -> bool:
     return 0 < fewest <= job.count and not (job.cooperative or job.data.weights.kind or job.loss == GIVEN)
 
 
+@inline
+def _has_many_rows(job: Job) -> bool:
+    return job.count * job.reserved_longest >= MIRRORED_ROWS
+
+
 @kernel
 def run_blocks(job: Job) -> None:
     job.loss_sum = job.weight_sum = job.targets = 0.0
     narrow = _is_narrow(job)
-    if job.goal == DIFFERENTIATE and job.model.mirror_size and not narrow:
+    job.mirror = NULL
+    if job.goal == DIFFERENTIATE and job.model.mirror_size and not narrow and _has_many_rows(job):
+        job.mirror = job.mirror_room
         share_pieces(job, _MIRROR(), address(job))
     run_block = _SEQUENCES() if job.model.state_size else _NARROW() if narrow else _DENSE()
     blocks, job.first_block = 1 if job.count <= job.block_size else pieces_of(job.count, job.block_size), 0

@@ -86,7 +86,8 @@ class Job(Record):
     workspaces: int
     gradient: Reals
     spare_gradients: Reals  # one for each block of a wave
-    mirror: Reals
+    mirror_room: Reals
+    mirror: Reals  # that room, or null if the batch in hand has too few rows to repay transposing the weights
     partials: Doubles  # three sums for each task
     lanes: Ref[Lane]
     states: Source
@@ -187,7 +188,7 @@ def _reserve(call: Call, job: Job, items: int, longest: int, total: int, threads
 
     job.threads, job.block_size, job.cooperative, job.wave = threads, block, cooperative, wave
     job.capacity, job.workspace_size, job.workspaces = int(capacity), align(int(workspace)), align(job.memory)
-    job.gradient, job.mirror = _take(job, parameters), _take(job, mirror)
+    job.gradient, job.mirror_room = _take(job, parameters), _take(job, mirror)
     job.spare_gradients, job.partials = _take(job, spares * parameters), _take(job, 24 * tasks)
     job.lanes = _take(job, items * size_of(Lane) if model.state_size else 0)
     job.states.kind, job.states.address = FLOAT64, _take(job, items * model.state_size * 8)

@@ -75,19 +75,6 @@ def refuse(call: Call, code: int, argument: int, first: int, second: int, third:
 _RAGGED = np.dtype([("array", np.uint8, ctypes.sizeof(Array))])
 
 
-def ragged(sequences: Sequence[np.ndarray]) -> np.ndarray:
-    """One argument for C-contiguous arrays of floats that differ only in length."""
-    first = sequences[0]
-    kind = FLOAT32 if first.dtype == np.float32 else FLOAT64
-    table = np.array([[address_of(one) for one in sequences], [len(one) for one in sequences]], np.int64)
-    columns = first.shape[1] if first.ndim == 2 else 1
-    array = Array(kind, all(one.flags.writeable for one in sequences), 0, address_of(table), address_of(table[1]))
-    array.ndim, array.axes = first.ndim + 1, Axis(len(sequences), 0)
-    array.second_axis, array.third_axis = Axis(0, columns * first.itemsize), Axis(columns, first.itemsize)
-    array.kept_alive = (table, sequences)
-    return np.frombuffer(memoryview(array), _RAGGED)
-
-
 class _Binding(Record):
     """A builtin's `self`: its entry, and the objects that arguments are compared with."""
 
@@ -155,6 +142,30 @@ def _describe(binding: _Binding, given: int, array: Array) -> None:
             array.kind = FLOAT64
         elif (kind == binding.numpy_float32) | (kind == binding.numpy_int64):
             array.kind = FLOAT32 if kind == binding.numpy_float32 else INT64
+
+
+@kernel
+def _list_sequences(array: Array) -> int:
+    """Replace each `id` among the starts with that array's data."""
+    for index in range(array.axes.size):
+        source = as_record(_NumPyArray, array.starts[index] + _HEADER)
+        array.starts[index], array.lengths[index] = source.data, source.shape[0]
+        array.writable &= source.flags
+    return 0
+
+
+def ragged(sequences: Sequence[np.ndarray]) -> np.ndarray:
+    """One argument for C-contiguous arrays of floats that differ only in length."""
+    first, count = sequences[0], len(sequences)
+    columns = first.shape[1] if first.ndim == 2 else 1
+    table = np.empty(2 * count, np.int64)
+    table[:count], start = np.fromiter(map(id, sequences), np.int64, count), address_of(table)
+    array = Array(FLOAT32 if first.dtype == np.float32 else FLOAT64, _WRITEABLE, 0, start, start + 8 * count)
+    array.ndim, array.axes = first.ndim + 1, Axis(count, 0)
+    array.second_axis, array.third_axis = Axis(0, columns * first.itemsize), Axis(columns, first.itemsize)
+    array.kept_alive = (table, sequences)
+    _list_sequences.callable(PRECISIONS["float64"])(address_of(array))
+    return np.frombuffer(memoryview(array), _RAGGED)
 
 
 @kernel
