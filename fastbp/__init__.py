@@ -9,6 +9,7 @@ from fastbp._loading import load
 from fastbp._network import MLP, Network
 from fastbp._optimizers import LBFGS, SGD, Adam, Cosine, Kalman, LevenbergMarquardt
 from fastbp._population import fit_many
+from fastbp._recipe import fit
 from fastbp._scaling import Scaling
 from fastbp._trainer import Trainer
 
@@ -34,6 +35,7 @@ __all__ = [
     "Sliding",
     "Trainer",
     "Windows",
+    "fit",
     "fit_many",
     "from_sklearn",
     "from_torch",

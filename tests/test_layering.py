@@ -26,6 +26,7 @@ LAYERS = [
     "_fitting",
     "_trainer",
     "_loading _population _interop",
+    "_recipe",
     "__init__",
 ]
 HEIGHT = {part: height for height, line in enumerate(LAYERS) for part in line.split()}
