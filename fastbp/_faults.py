@@ -84,7 +84,8 @@ NOTHING_TO_SCORE = _fault(
 
 NO_STREAM = _fault(
     ValueError,
-    "observe needs a batch_size for a dense network, and bptt=Chunks or Sliding for a recurrent one",
+    "observe needs a batch_size for a dense network, and bptt=Chunks or Sliding for a recurrent one; "
+    "one update's samples must fit in memory",
 )
 NEEDS_ALL_DATA = _fault(
     ValueError, "LBFGS and LevenbergMarquardt work on all the data at once; to observe, use Kalman, Adam or SGD"

@@ -1,6 +1,5 @@
 """Turns layers into the tables of `_tables`: where each weight and each intermediate matrix lives."""
 
-import os
 import weakref
 from typing import ClassVar, NamedTuple
 
@@ -9,13 +8,13 @@ import numpy as np
 from fastbp import _costs, _layers
 from fastbp._formulas import activations, cells
 from fastbp._layers import Dense, Layer
+from fastbp._machine import MEMORY
 from fastbp._native.records import address_of, aligned_zeros
 from fastbp._native.target import Precision
 from fastbp._tables import Buffer, Model, Piece, Product, Stage
 
 MOST_PARAMETERS = 2**28  # with their padding they can still be counted in 32 bits
 PIECE_ROWS = 96  # a multiple of every tile's height and every vector's length
-MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 ONES = Buffer(0, 1, 0)  # a workspace's first number is 1, so a bias's gradient is a product like the others
 
 

@@ -11,11 +11,11 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from fastbp import _checks
-from fastbp._cpu.team import usable_cores
 from fastbp._faults import DivergenceError
 from fastbp._fitting import Fit, FitOptions, training_examples, validation_examples
 from fastbp._history import History
 from fastbp._learning import Examples
+from fastbp._machine import usable_cores
 from fastbp._progress import ProgressBar
 from fastbp._trainer import Trainer
 

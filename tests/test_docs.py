@@ -31,9 +31,7 @@ RUNNABLE = [page for page in PAGES if page.name != "cuda.md" and program_in(page
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
-def test_a_pages_blocks_run_in_order(page, tmp_path, request):
-    if page.name == "interop.md":
-        request.applymarker(pytest.mark.xfail(reason="its scikit-learn block never defines `pipeline`"))
+def test_a_pages_blocks_run_in_order(page, tmp_path):
     program = program_in(page)
     if missing := {name for name in libraries_in(program) if not find_spec(name)}:
         pytest.skip(f"needs {', '.join(sorted(missing))}")

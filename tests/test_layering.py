@@ -12,7 +12,7 @@ from .processes import PACKAGE, run_python
 
 # From the bottom up. A part may import only from the lines above its own.
 LAYERS = [
-    "_checks _arrays _faults _files _formulas _history _progress",
+    "_checks _arrays _faults _files _formulas _history _machine _progress",
     "_layers _optimizers _bptt _scaling",
     "_settings _storage _initial",
     "_native",

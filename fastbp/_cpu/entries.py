@@ -7,8 +7,9 @@ from typing import Any
 from fastbp import _faults
 from fastbp._cpu import batch_calls, epochs, parameters, sample_calls, stream
 from fastbp._cpu.job import MAY_ASK_FOR_TEAM
-from fastbp._cpu.team import team_of, usable_cores
+from fastbp._cpu.team import team_of
 from fastbp._cpu.time_loop import cell_kernels
+from fastbp._machine import usable_cores
 from fastbp._native.bridge import builtin
 from fastbp._native.compiler import Kernel
 from fastbp._native.target import Precision

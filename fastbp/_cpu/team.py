@@ -8,7 +8,6 @@ machine, costs nothing. No result depends on who runs a task.
 
 import _thread
 import contextlib
-import os
 from collections.abc import Iterator
 
 from fastbp._native.compiler import indirect, inline, kernel
@@ -106,16 +105,6 @@ def share(team: Team, task: int, context: int, count: int, worthwhile: bool) -> 
     else:
         for index in range(count):
             run_task(task, context, index, 0)
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, within the limits that schedulers such as joblib set."""
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
-    for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
-        setting = os.environ.get(name, "").partition(",")[0].strip()
-        if setting.isdecimal() and int(setting) > 0:
-            limits.append(int(setting))
-    return min(limits)
 
 
 @contextlib.contextmanager
