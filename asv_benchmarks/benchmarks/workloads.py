@@ -1,6 +1,6 @@
 """fastbp's side of each measurement. A function here prepares the work, and returns a function that does it.
 
-Those that train run one epoch a call, and return its mean loss.
+Those that train run one epoch a call, and return its loss as `History` would.
 """
 
 import functools
@@ -15,6 +15,7 @@ import numpy as np
 import fastbp as fb
 
 CALLS = 10_000  # per run of `step` or `jacobian`
+ESTIMATOR_EPOCHS = 5
 
 FIRST_JOB = """
 import numpy as np
@@ -27,23 +28,46 @@ trainer.network.predict(x)
 """
 
 
+def _fit_arguments(case):
+    x, y = map(case.unpadded, case.data())
+    validation = (x[: case.validation_count], y[: case.validation_count]) if case.validated else None
+    return x, y, {"sample_weight": case.sample_weight(), "shuffle": case.shuffled, "validation": validation}
+
+
 def fit(case, threads=None, epochs=1):
-    trainer, (x, y) = case.trainer(threads=threads), case.data()
-    return lambda: trainer.fit(x, y, epochs=epochs, shuffle=False, progress=False).loss[-1]
+    trainer, (x, y, options) = case.trainer(threads=threads), _fit_arguments(case)
+    return lambda: trainer.fit(x, y, epochs=epochs, progress=False, **options).loss[-1]
 
 
 def fit_many(case):
-    trainers, data = [case.trainer(seed) for seed in range(case.members)], case.data()
+    trainers, (x, y, options) = [case.trainer(seed) for seed in range(case.members)], _fit_arguments(case)
 
     def run():
-        histories = fb.fit_many(trainers, data, epochs=1, shuffle=False, progress=False)
+        histories = fb.fit_many(trainers, (x, y), epochs=1, progress=False, **options)
         return np.mean([history.loss[-1] for history in histories])
 
     return run
 
 
+def estimator(case, regressor, classifier):
+    """A run fits anew, and returns the estimator. The classes are fastbp's or scikit-learn's."""
+    (x, y), weights = case.data(), case.sample_weight()
+    model = (classifier if case.loss == "cross_entropy" else regressor)(
+        hidden_layer_sizes=case.sizes[1:-1],
+        activation=case.kind,
+        solver="adam",
+        alpha=0.0,
+        batch_size=case.batch,
+        learning_rate_init=case.learning_rate,
+        max_iter=ESTIMATOR_EPOCHS,
+        random_state=0,
+    )
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    return lambda: model.fit(x, y, sample_weight=weights)
+
+
 def predict(case):
-    net, (x, _) = case.network(), case.data()
+    net, x = case.network(), case.unpadded(case.data()[0])
     return lambda: net.predict(x)
 
 
@@ -54,6 +78,7 @@ def samples(case):
 def _step_loop(net, x, out, state):
     for i in range(len(x)):
         net.step(x[i], out, state)
+    return out
 
 
 def _observe_loop(trainer, x, y):
@@ -61,14 +86,14 @@ def _observe_loop(trainer, x, y):
     total = 0.0
     for i in range(len(x)):
         total += trainer.observe(x[i], y[i])
-    return total / len(x)
+    return total
 
 
 def _update_loop(trainer, x, y, state):
     total = 0.0
     for i in range(len(x)):
         total += trainer.update(x[i], y[i], None, state)
-    return total / len(x)
+    return total
 
 
 _compiled = functools.cache(numba.njit)
@@ -79,12 +104,12 @@ def _called_from(caller, loop, *arrays):
     return (_compiled(loop), *arrays) if caller == "@njit" else (loop, *map(list, arrays))
 
 
-def step(case, caller):
-    net = case.network()
-    loop, x = _called_from(caller, _step_loop, samples(case))
-    out = np.empty(net.outputs, np.float32)
-    state = net.initial_state() if case.recurrent else None
-    return lambda: loop(net, x, out, state)
+def step(case, caller, x=None):
+    """A run starts from a zero state, and returns its last output."""
+    net, x = case.network(), samples(case) if x is None else x
+    out = np.empty(net.outputs, x.dtype)
+    loop, x = _called_from(caller, _step_loop, x)
+    return lambda: loop(net, x, out, net.initial_state() if case.recurrent else None)
 
 
 def jacobian(case):
@@ -100,14 +125,16 @@ def jacobian(case):
 
 def observe(case, caller):
     trainer = case.trainer()
-    loop, x, y = _called_from(caller, _observe_loop, *(a.reshape(-1, a.shape[-1]) for a in case.data()))
-    return lambda: loop(trainer, x, y)
+    loop, x, y = _called_from(caller, _observe_loop, *(a[0] if case.recurrent else a for a in case.data()))
+    scored = 1 if case.loss == "sse" else case.updates * case.batch * case.advance
+    return lambda: loop(trainer, x, y) / scored
 
 
 def update(case, caller):
     trainer = case.trainer()
     loop, x, y = _called_from(caller, _update_loop, *map(case.batches, case.data()))
-    return lambda: loop(trainer, x, y, trainer.network.initial_state(case.batch) if case.recurrent else None)
+    count = 1 if case.loss == "sse" else case.updates
+    return lambda: loop(trainer, x, y, trainer.network.initial_state(case.batch) if case.recurrent else None) / count
 
 
 ONLINE = {"observe": observe, "update": update}

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from functools import partial
 
-SECTIONS = ("training", "calls", "predict", "population", "startup", "busy")
+SECTIONS = ("training", "calls", "predict", "population", "startup", "busy", "sweep")
 
 # These would hold OpenBLAS to older kernels, or a library to another number of threads.
 DROPPED_VARIABLES = {
@@ -24,17 +24,22 @@ def main():
     parser.add_argument("sections", nargs="*", metavar="section", help=f"{', '.join(SECTIONS)}; default: all")
     parser.add_argument("--cores", type=int, choices=(1, 2), help="default: one, then two")
     parser.add_argument("--only", default="", metavar="TEXT", help="only the rows whose name contains TEXT")
+    parser.add_argument("--seed", type=int, default=0, help="of the sweep's cases; default: 0")
+    parser.add_argument("--cases", type=int, default=40, help="in the sweep; default: 40")
     args = parser.parse_args()
     for section in args.sections:
         if section not in SECTIONS:
             parser.error(f"there is no section {section!r}; choose from {', '.join(SECTIONS)}")
+    if args.seed < 0 or args.cases < 1:
+        parser.error("--seed must be at least 0, and --cases at least 1")
     available = sorted(os.sched_getaffinity(0))
     if args.cores and args.cores > len(available):
         parser.error(f"this process may use only {len(available)} core")
 
     # Libraries size their thread pools as they load, so the affinity is set before the child starts.
     environment = {name: value for name, value in os.environ.items() if name not in DROPPED_VARIABLES}
-    command = [sys.executable, "-u", "-m", f"{__package__}.sections", args.only, *(args.sections or SECTIONS)]
+    arguments = [args.only, str(args.seed), str(args.cases), *(args.sections or SECTIONS)]
+    command = [sys.executable, "-u", "-m", f"{__package__}.sections", *arguments]
     for cores in [args.cores] if args.cores else (1, 2)[: len(available)]:
         pin = partial(os.sched_setaffinity, 0, available[:cores])
         if status := subprocess.call(command, env=environment, preexec_fn=pin):

@@ -7,23 +7,16 @@ import sys
 import tempfile
 import timeit
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib.metadata import version
 
-import jax
-import numpy as np
-
 from ..benchmarks import cases, workloads
-from . import peer_jax, peer_numpy, peer_onnx, peer_sklearn, peer_torch
-from .layout import batched_data
+from . import peer_jax, peer_numpy, peer_sklearn, sides
+from .sweep import sweep
 from .tables import figure, loss_cell, print_table, speed_cells, verdict
 from .timing import BLAS_PAUSE_SECONDS, Side, race
 
 CORES = len(os.sched_getaffinity(0))
-BLOCK_ROWS = 2_000  # few enough for a peer's activations to stay in the cache
-
-
-def _hoisting_options(case):
-    return (True, False) if case.recurrent else (False,)
 
 
 def _training_rows(wanted):
@@ -33,11 +26,10 @@ def _training_rows(wanted):
             continue
         peak = peak or peer_numpy.peak_flops()
         ours = Side("fastbp", workloads.fit(case))
-        sides = [Side("JAX", peer_jax.fit(case, hoist)) for hoist in _hoisting_options(case)]
-        sides.append(Side("PyTorch", peer_torch.fit(case)))
+        others = sides.training(case)
         if not case.recurrent:
-            sides.append(Side("scikit-learn", peer_sklearn.fit(case), BLAS_PAUSE_SECONDS))
-        peers, names = race([ours], sides), ("JAX", "PyTorch", "scikit-learn")
+            others.append(Side("scikit-learn", peer_sklearn.fit(case), BLAS_PAUSE_SECONDS))
+        peers, names = race([ours], others), ("JAX", "PyTorch", "scikit-learn")
         flops = case.flops * case.updates / ours.seconds
         yield {
             "Network": str(case),
@@ -62,7 +54,7 @@ def _per_sample_rows(wanted):
     for (case, caller), target in cases.STEP.items():
         if wanted(name := f"step from {caller}, {case.network_name}"):
             ours = Side("fastbp", workloads.step(case, caller))
-            yield cells(name, ours, Side("NumPy", peer_numpy.step(cases.SMALL, rows)), target)
+            yield cells(name, ours, Side("NumPy", peer_numpy.three_layers(cases.SMALL, rows)), target)
     for case, target in cases.JACOBIAN.items():
         if wanted(name := f"jacobian from Python, {case.network_name}"):
             ours = Side("fastbp", workloads.jacobian(case))
@@ -74,10 +66,10 @@ def _online_rows(wanted):
         if not wanted(name := f"{method}, {case}"):
             continue
         fit = Side("fit", workloads.fit(case))
-        sides = [Side(caller, workloads.ONLINE[method](case, caller)) for caller in ("@njit", "Python")]
-        race(sides, [fit])
+        callers = [Side(caller, workloads.ONLINE[method](case, caller)) for caller in ("@njit", "Python")]
+        race(callers, [fit])
         calls = case.updates * (case.batch * case.length if method == "observe" else 1)
-        for side, extra in zip(sides, (0, calls * cases.PYTHON_CALL_SECONDS), strict=True):
+        for side, extra in zip(callers, (0, calls * cases.PYTHON_CALL_SECONDS), strict=True):
             ratio, allowed = side.seconds / fit.seconds, limit + extra / fit.seconds
             yield {
                 "Call": name,
@@ -97,30 +89,14 @@ def calls(wanted):
     print_table("Online learning: µs per update", _online_rows(wanted))
 
 
-def _predict_sides(case, x):
-    """Each peer on all of `x` at once and, for a dense network, in blocks of rows. Each returns a list."""
-    splits = [[x]] if case.recurrent else [[x], np.split(x, len(x) // BLOCK_ROWS)]
-    numpy, torch, onnx = (peer.predictor(case) for peer in (peer_numpy, peer_torch, peer_onnx))
-    for blocks in splits:
-        yield Side("NumPy", lambda b=blocks: list(map(numpy, b)), BLAS_PAUSE_SECONDS)
-        yield Side("PyTorch", lambda b=blocks: list(map(torch, b)))
-        yield Side("ONNX Runtime", lambda b=blocks: list(map(onnx, b)))
-        for hoist in _hoisting_options(case):
-            function, on_device = peer_jax.predictor(case, hoist), jax.device_put(blocks)
-            yield Side("JAX", lambda f=function, b=on_device: jax.block_until_ready(list(map(f, b))))
-
-
 def _predict_rows(wanted):
     names = ("NumPy", "JAX", "PyTorch", "ONNX Runtime")
     for case, target in cases.PREDICT.items():
         if not wanted(case):
             continue
-        (x,), (y,) = batched_data(case)
         ours = Side("fastbp", workloads.predict(case))
-        peers = race([ours], list(_predict_sides(case, x)))
-        ours.result = np.mean((ours.result - case.data()[1]) ** 2)
-        for peer in peers.values():
-            peer.result = np.mean((np.concatenate(peer.result).reshape(y.shape) - y) ** 2)
+        peers = race([ours], list(sides.predicting(case)))
+        sides.score_predictions(case, ours, peers.values())
         yield {
             "Network": str(case),
             **speed_cells(ours, peers, names, 1e3, target),
@@ -207,12 +183,13 @@ def busy(wanted):
         print_table("Beside two busy processes: median µs per update", _busy_rows(wanted))
 
 
-def main(only, *sections):
+def main(only, seed, count, *sections):
     libraries = ("numba", "numpy", "jax", "torch", "scikit-learn", "onnxruntime")
     print(f"\n## {('One core', 'Two cores')[CORES - 1]}\n")
     print(", ".join(f"{library} {version(library)}" for library in libraries))
+    functions = globals() | {"sweep": partial(sweep, seed=int(seed), count=int(count))}
     for section in sections:
-        globals()[section](lambda name: only.lower() in str(name).lower())
+        functions[section](lambda name: only.lower() in str(name).lower())
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ class Side:
         return result
 
 
-def race(ours, peers):
+def race(ours, peers, rounds=ROUNDS):
     """Time the sides, and return each peer library's fastest by name.
 
     Every side's `result` is that of its second run, so losses are compared after equally many updates.
@@ -40,7 +40,7 @@ def race(ours, peers):
     for side in [*ours, *peers]:
         side.time()  # compiles
         side.result = side.time()
-    for _ in range(ROUNDS - 1):
+    for _ in range(rounds - 1):
         limit = HOPELESS * min(peer.seconds for peer in peers)
         for side in [*ours, *(peer for peer in peers if peer.seconds < limit)]:
             side.time()
