@@ -58,10 +58,6 @@ def seed(value: Any) -> int | None:
     return None if value is None else int(value)
 
 
-def device(value: Any) -> str:
-    return choice("device", value, ("cpu",))
-
-
 def settle(description: object, **settings: Any) -> None:
     """Store checked settings in a frozen dataclass."""
     vars(description).update(settings)

@@ -1,8 +1,9 @@
 """One call of `fit`: its options, its stopping rules and its reports."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,6 @@ from fastbp._epochs import Epochs
 from fastbp._faults import DivergenceError
 from fastbp._history import History
 from fastbp._learning import Examples, Learning, examples_for
-from fastbp._network import Network
 
 SLICE_SECONDS = 0.05  # of compiled training between looks at Ctrl-C and the clock
 
@@ -43,38 +43,56 @@ class FitOptions:
             raise TypeError(f"callback must be a function of (trainer, history), not {self.callback!r}")
 
 
-def training_examples(network: Network, x: Any, y: Any, weights: Any, initial_state: Any) -> Examples:
+def training_examples(trainer: Any, x: Any, y: Any, weights: Any, initial_state: Any) -> Examples:
+    if trainer.device == "cuda":
+        from fastbp._device_learning import device_examples
+
+        return device_examples(trainer.network, x, y, weights, initial_state)
     state = None if initial_state is None else as_numbers("initial_state", initial_state)
-    return examples_for(network, x, y, weights, state, many_passes=True)
+    return examples_for(trainer.network, x, y, weights, state, many_passes=True)
 
 
-def validation_examples(network: Network, validation: Any) -> Examples | None:
+def validation_examples(trainer: Any, validation: Any) -> Examples | None:
     if validation is None:
         return None
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise TypeError("validation must be a tuple (x, y)")
     try:
-        return training_examples(network, validation[0], validation[1], None, None)
+        return training_examples(trainer, validation[0], validation[1], None, None)
     except (TypeError, ValueError) as error:
         raise type(error)(f"in validation, {error}") from None
 
 
-def epochs_class(learning: Learning) -> type[Epochs]:
-    return Epochs
+def _epochs_for(trainer: Any, data: Examples, options: FitOptions, beside: Any) -> Epochs:
+    if trainer.device == "cuda":
+        from fastbp._device_calls import Session
+        from fastbp._device_epochs import DeviceEpochs
+
+        session = Session() if beside is None else beside.epochs.session
+        return DeviceEpochs(trainer._learning, data, bool(options.shuffle), session)
+    target = -math.inf if options.target_loss is None else options.target_loss
+    return Epochs(trainer._learning, data, bool(options.shuffle), target)
 
 
 class Fit:
     """`check` refuses bad data and changes nothing; `run` checks, if that is still to do, and trains."""
 
-    def __init__(self, trainer: Any, data: Examples, validation: Examples | None, options: FitOptions) -> None:
+    def __init__(
+        self,
+        trainer: Any,
+        data: Examples,
+        validation: Examples | None,
+        options: FitOptions,
+        beside: "Fit | None" = None,
+    ) -> None:
+        """On a GPU, it shares its copies of the data with the fit `beside` it."""
         self.learning: Learning = trainer._learning
         if options.patience is not None and validation is None:
             raise ValueError("patience needs validation=(x, y)")
         if data.state is not None and isinstance(self.learning.settings.bptt, Windows):
             raise ValueError("initial_state cannot be used with Windows, which each start from a zero state")
         self.validation, self.options, self.history = validation, options, History(trainer)
-        target = -math.inf if options.target_loss is None else options.target_loss
-        self.epochs = epochs_class(self.learning)(self.learning, data, bool(options.shuffle), target)
+        self.epochs = _epochs_for(trainer, data, options, beside)
         self._best: tuple[float, int, Any] | None = None  # the lowest validation loss, its epoch, the snapshot
 
     def check(self) -> None:
@@ -94,12 +112,19 @@ class Fit:
 
     def run(self, threads: int | None, report: Callable[[float, float | None], None]) -> History:
         """`report(epochs, loss)` is called at each pause; it may raise to abandon the run."""
+        with contextlib.closing(self.slices(threads, report)) as slices:
+            for _ in slices:
+                pass
+        return self.history
+
+    def slices(self, threads: int | None, report: Callable[[float, float | None], None]) -> Generator[None, None, None]:
+        """`run`, pausing before each slice of training, so that a GPU can do many fits' slices at once."""
         start = time.perf_counter()
         with self.learning.exclusively():
             try:
                 self._begin(threads)
                 self.learning.reset_stream()
-                self.history.stop_reason = self._train(report, start)
+                self.history.stop_reason = yield from self._train(report, start)
             except DivergenceError as error:
                 self.history.stop_reason, error.history = "diverged", self.history
                 raise
@@ -107,9 +132,8 @@ class Fit:
                 self.epochs.end()
                 if self._best is not None:
                     self.learning.roll_back(self._best[2])
-        return self.history
 
-    def _train(self, report: Callable[[float, float | None], None], start: float) -> str:
+    def _train(self, report: Callable[[float, float | None], None], start: float) -> Generator[None, None, str]:
         options, losses = self.options, self.history.loss
         deadline = math.inf if options.max_seconds is None else start + options.max_seconds
         pauses_each_epoch = self.validation is not None or options.callback is not None
@@ -117,6 +141,7 @@ class Fit:
             seconds, before = min(SLICE_SECONDS, deadline - time.perf_counter()), len(losses)
             if seconds <= 0:
                 return "max_seconds"
+            yield
             self.epochs.advance(1 if pauses_each_epoch else options.epochs - before, seconds, losses)
             reason = self._end_epoch() if len(losses) > before else None
             report(len(losses) + self.epochs.fraction, losses[-1] if losses else None)

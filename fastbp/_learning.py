@@ -18,9 +18,10 @@ from fastbp._cpu.second_order.algebra import row_stride
 from fastbp._formulas import losses
 from fastbp._formulas.updates import learning_rate
 from fastbp._machine import MEMORY
+from fastbp._native.bridge import argument
 from fastbp._native.records import address_of, aligned_zeros
 from fastbp._native.target import PRECISIONS
-from fastbp._network import Network, argument
+from fastbp._network import Network
 from fastbp._optimizers import LBFGS, SGD, Adam, Cosine, FirstOrder, FullBatch, Kalman, LevenbergMarquardt, Optimizer
 from fastbp._settings import Settings
 from fastbp._storage import Contents

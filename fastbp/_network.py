@@ -11,20 +11,16 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastbp import _arrays, _checks, _faults, _scaling, _storage
 from fastbp._arrays import Given, as_numbers, in_place
 from fastbp._cpu.entries import Entries, call, entries_for
+from fastbp._device import checked_device
 from fastbp._embed import NETWORK_TYPES, CFunction, Handle, network_handle
 from fastbp._initial import initial_parameters
 from fastbp._layers import Dense, Layer, Recurrent, checked_stack
-from fastbp._native.bridge import ragged
+from fastbp._native.bridge import argument
 from fastbp._native.records import address_of, aligned_zeros
 from fastbp._native.target import PRECISIONS
 from fastbp._plan import Plan, array_shapes
 from fastbp._scaling import Scaling
 from fastbp._tables import Model
-
-
-def argument(given: Given | None) -> np.ndarray | None:
-    """What an entry takes in place of an array or a list of sequences."""
-    return ragged(given) if isinstance(given, list) else given
 
 
 def _checked_dtype(dtype: DTypeLike) -> np.dtype:
@@ -150,24 +146,29 @@ class Network:
         device: str = "cpu",
     ) -> Any:
         """The outputs for many samples, or for sequences, which start from `state` and advance it."""
-        _checks.device(device)
         threads = None if threads is None else _checks.whole_number("threads", threads)
+        if checked_device(device) == "cuda":
+            from fastbp import _device_calls
+
+            return _device_calls.predict(self, x, out, state)
         x = _arrays.as_inputs(x, self.inputs, self.state_size > 0)
         written: Given | None
         if out is None:
             out = written = self._empty_prediction(x)
-        elif isinstance(x, list):
-            x = [sequence.copy() for sequence in x]  # cheaper than proving that no two arrays overlap
-            is_list = isinstance(out, list) and out and self._readout == "all"
-            written = _arrays.in_place_sequences("out", out) if is_list else in_place("out", out)
         else:
-            written = in_place("out", out)
+            written = self._prediction_in_place(x, out)
+            if isinstance(x, list):
+                x = [sequence.copy() for sequence in x]  # cheaper than proving that no two arrays overlap
         arrays = (argument(written), in_place("state", state))
         try:
             call(self._entries.predict, self._address, argument(x), *arrays, threads=threads)
         except _faults.OverlapError:
             call(self._entries.predict, self._address, np.array(x), *arrays, threads=threads)
         return out
+
+    def _prediction_in_place(self, x: Given, out: Any) -> Given | None:
+        is_list = isinstance(x, list) and isinstance(out, list) and out and self._readout == "all"
+        return _arrays.in_place_sequences("out", out) if is_list else in_place("out", out)
 
     def _empty_prediction(self, x: Given) -> Given:
         dtype = _arrays.result_dtype(self._dtype, x)

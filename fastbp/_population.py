@@ -1,18 +1,19 @@
 """`fit_many`: many trainers in one call, over this machine's cores or an executor's workers."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import math
 import pickle
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from fastbp import _checks
 from fastbp._faults import DivergenceError
-from fastbp._fitting import Fit, FitOptions, training_examples, validation_examples
+from fastbp._fitting import SLICE_SECONDS, Fit, FitOptions, training_examples, validation_examples
 from fastbp._history import History
 from fastbp._learning import Examples
 from fastbp._machine import usable_cores
@@ -103,10 +104,11 @@ def _checked_fits(members: list[Trainer], tasks: list[_Task], options: FitOption
     """Shared data is converted once for each kind of network, and scanned once for each way of reading it."""
     converted: dict[Any, tuple[Examples, Examples | None]] = {}
     checked: dict[Any, Fit] = {}
+    firsts: dict[str, Fit] = {}  # on each device
     fits = []
     for index, (trainer, task) in enumerate(zip(members, tasks, strict=True)):
         network, settings = trainer.network, trainer._learning.settings
-        form = (id(task), network.inputs, network.state_size > 0, network.readout)
+        form = (id(task), network.inputs, network.state_size > 0, network.readout, trainer.device)
         scaling = [units.tobytes() for units in network._units]
         reading = (
             form,
@@ -119,9 +121,10 @@ def _checked_fits(members: list[Trainer], tasks: list[_Task], options: FitOption
         )
         try:
             if form not in converted:
-                examples = training_examples(network, *task.data, task.initial_state)
-                converted[form] = (examples, validation_examples(network, task.validation))
-            fits.append(fit := Fit(trainer, *converted[form], options))
+                examples = training_examples(trainer, *task.data, task.initial_state)
+                converted[form] = (examples, validation_examples(trainer, task.validation))
+            fits.append(fit := Fit(trainer, *converted[form], options, firsts.get(trainer.device)))
+            firsts.setdefault(trainer.device, fit)
             if (twin := checked.setdefault(reading, fit)) is fit:
                 fit.check()
             else:
@@ -136,6 +139,34 @@ class _Abandoned(Exception):
 
 
 def _run_here(fits: list[Fit], threads: int | None, show: Callable[[float], None]) -> None:
+    on_gpu = [fit for fit in fits if fit.history.trainer.device == "cuda"]
+    if on_gpu:
+        _run_on_gpu(on_gpu, show)
+    on_cores = [fit for fit in fits if fit.history.trainer.device == "cpu"]
+    _run_on_cores(on_cores, threads, lambda done: show(len(on_gpu) + done))
+
+
+def _run_on_gpu(fits: list[Fit], show: Callable[[float], None]) -> None:
+    """In lockstep: each launch has a block for every member that is still training."""
+    from fastbp._device_epochs import launch_together
+
+    def goes_on(slices: Iterator[None]) -> bool:
+        try:
+            next(slices)
+        except (StopIteration, DivergenceError):
+            return False
+        return True
+
+    with contextlib.ExitStack() as stack:
+        running: list[tuple[Any, Iterator[None]]] = [
+            (fit, stack.enter_context(contextlib.closing(fit.slices(1, lambda *_: None)))) for fit in fits
+        ]
+        while running := [(fit, slices) for fit, slices in running if goes_on(slices)]:
+            show(len(fits) - sum(1 - len(fit.history.loss) / fit.options.epochs for fit, _ in running))
+            launch_together([fit.epochs for fit, _ in running], SLICE_SECONDS)
+
+
+def _run_on_cores(fits: list[Fit], threads: int | None, show: Callable[[float], None]) -> None:
     cores = threads or usable_cores()
     workers = max(min(cores, len(fits)), 1)
     waiting = iter(sorted(fits, key=lambda fit: -fit.epochs.cost))  # the longest first, for balance

@@ -12,18 +12,25 @@ from fastbp import _checks, _storage
 from fastbp._arrays import as_numbers, in_place
 from fastbp._bptt import Truncation
 from fastbp._cpu.entries import Entries, call, team_request
+from fastbp._device import checked_device
 from fastbp._embed import TRAINER_TYPES, Handle, trainer_handle
 from fastbp._fitting import Fit, FitOptions, training_examples, validation_examples
 from fastbp._history import History
 from fastbp._learning import Learning, examples_for
 from fastbp._network import Network
-from fastbp._optimizers import Adam, Optimizer
+from fastbp._optimizers import SGD, Adam, Optimizer
 from fastbp._progress import ProgressBar
 from fastbp._settings import Settings, last_activation
 
 
 def _setting(name: str) -> Any:
     return property(lambda trainer: getattr(trainer._learning.settings, name))
+
+
+def _gpu() -> Any:
+    from fastbp import _device_learning  # it imports CUDA
+
+    return _device_learning
 
 
 class Trainer:
@@ -48,9 +55,12 @@ class Trainer:
             raise TypeError(f"network must be a fastbp.Network, not {type(network).__name__}")
         if loss is None:
             loss = "cross_entropy" if last_activation(network.layers[-1]) == "softmax" else "mse"
-        _checks.device(device)
         settings = Settings(loss, optimizer, batch_size, bptt, washout, l2, clip, threads)
         settings.check_suit(network.layers[-1], network.state_size > 0, network.readout)
+        if device == "cuda" and not isinstance(optimizer, SGD | Adam):
+            raise ValueError(f'device="cuda" cannot run {type(optimizer).__name__}; use SGD or Adam, or device="cpu"')
+        self._device = checked_device(device)
+        self._on_gpu = self._device == "cuda"
         self._learning = Learning(network, settings, _checks.seed(seed))
         self._address, self._team_request = self._learning.address, team_request(settings.threads)
         self._numba_type_ = TRAINER_TYPES[network._plan.precision.name]
@@ -64,12 +74,18 @@ class Trainer:
 
     @functools.cached_property
     def _handle(self) -> Handle:
+        if self._on_gpu:
+            raise TypeError('a trainer with device="cuda" cannot be used inside @njit; use one with device="cpu"')
         self._learning.open_stream()
         return trainer_handle(self, self._address, self.network._handle, self._entries.precision)
 
     @property
     def network(self) -> Network:
         return self._learning.network
+
+    @property
+    def device(self) -> str:
+        return self._device
 
     @property
     def updates(self) -> int:
@@ -107,8 +123,8 @@ class Trainer:
     ) -> History:
         """Train until a stopping rule holds. A second call continues the first."""
         options = FitOptions(epochs, shuffle, patience, target_loss, max_seconds, progress, callback)
-        data = training_examples(self.network, x, y, sample_weight, initial_state)
-        fit = Fit(self, data, validation_examples(self.network, validation), options)
+        data = training_examples(self, x, y, sample_weight, initial_state)
+        fit = Fit(self, data, validation_examples(self, validation), options)
         bar = ProgressBar(progress, epochs, "epochs")
         try:
             return fit.run(self.threads, bar.show)
@@ -117,6 +133,8 @@ class Trainer:
 
     def update(self, x: Any, y: Any, sample_weight: Any = None, state: np.ndarray | None = None) -> float:
         """One update on exactly this batch, which advances `state`. Returns the loss before it."""
+        if self._on_gpu:
+            return self._train_on_batch(x, y, sample_weight, state, None)
         loss = self._entries.train_on_batch(self._address, self._team_request, x, y, sample_weight, state, None)
         return self._train_on_batch(x, y, sample_weight, state, None) if type(loss) is tuple else loss
 
@@ -128,21 +146,31 @@ class Trainer:
         return self._train_on_batch(x, y, sample_weight, state, gradient), gradient
 
     def _train_on_batch(self, x: Any, y: Any, weights: Any, state: Any, gradient: np.ndarray | None) -> float:
+        if self._on_gpu:
+            return _gpu().train_on_batch(self._learning, x, y, weights, state, gradient)
         examples = examples_for(self.network, x, y, weights, in_place("state", state))
         return call(self._entries.train_on_batch, self._address, *examples, gradient, threads=self.threads)
 
     def apply(self, gradient: ArrayLike) -> None:
         """Clip the gradient, then take one step of the optimiser."""
-        call(self._entries.apply, self._address, as_numbers("gradient", gradient))
+        if self._on_gpu:
+            _gpu().apply(self._learning, gradient)
+        else:
+            call(self._entries.apply, self._address, as_numbers("gradient", gradient))
 
     def evaluate(self, x: Any, y: Any, sample_weight: Any = None, initial_state: Any = None) -> float:
         """The loss over whole sequences, without the penalty."""
+        if self._on_gpu:
+            data = training_examples(self, x, y, sample_weight, initial_state)
+            return _gpu().evaluate(_gpu().Session(), self._learning, data)
         state = None if initial_state is None else as_numbers("initial_state", initial_state)
         examples = examples_for(self.network, x, y, sample_weight, state)
         return call(self._entries.evaluate, self._address, *examples, threads=self.threads)
 
     def observe(self, x: Any, y: Any, out: np.ndarray | None = None) -> float:
         """Take a stream's next sample, and update if one is due. The loss and `out` are from before that."""
+        if self._on_gpu:
+            raise ValueError('device="cuda" cannot observe a stream; use update, or a trainer with device="cpu"')
         loss = self._entries.observe(self._address, 0, x, y, out)
         if type(loss) is tuple:
             self._learning.open_stream()
@@ -172,14 +200,15 @@ class Trainer:
             self._learning.take_over(copy._learning)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return trainer_from, (self.network, self._contents())
+        return trainer_from, (self.network, self._contents(), self._device)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self._learning.settings).items())
-        return f"Trainer({self.network!r}, {settings})"
+        device = ', device="cuda"' if self._on_gpu else ""
+        return f"Trainer({self.network!r}, {settings}{device})"
 
 
-def trainer_from(network: Network, contents: _storage.Contents) -> Trainer:
-    trainer = Trainer(network, **contents.header["trainer"])
+def trainer_from(network: Network, contents: _storage.Contents, device: str = "cpu") -> Trainer:
+    trainer = Trainer(network, **contents.header["trainer"], device=device)
     trainer._learning.restore(contents.header["progress"], contents.arrays)
     return trainer

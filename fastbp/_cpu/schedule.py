@@ -50,7 +50,7 @@ def carries_state(learner: Learner) -> bool:
 
 
 @inline
-def begin_sequences(learner: Learner, job: Job) -> None:
+def open_lanes(learner: Learner, job: Job) -> None:
     """Give each of the batch's sequences a lane, set at its first window."""
     data, model = job.data, job.model
     for index in range(job.count):
@@ -64,8 +64,15 @@ def begin_sequences(learner: Learner, job: Job) -> None:
             lane.scored = larger(lane.scored, lane.steps - learner.stride)
         elif learner.truncation == WINDOWS:
             lane.start = random_below(learner.progress, length - lane.steps + 1)
-        if data.state.kind:
-            copy_state(data.state, lane.sequence, job.states, index, model.state_size)
+
+
+@inline
+def begin_sequences(learner: Learner, job: Job) -> None:
+    """Open the batch's lanes, and set their states."""
+    data = job.data
+    open_lanes(learner, job)
+    for index in range(job.count if data.state.kind else 0):
+        copy_state(data.state, job.lanes[index].sequence, job.states, index, job.model.state_size)
     use_states(job.state_in, job.states)
     use_states(job.state_out, job.states)
     if learner.truncation != CHUNKS:
@@ -86,8 +93,11 @@ def advance_contexts(job: Job) -> None:
 
 
 @inline
-def next_windows(learner: Learner, job: Job) -> None:
-    """Move each lane on after an update, and drop those that have run out."""
+def move_lanes(learner: Learner, job: Job) -> bool:
+    """Move each lane on after an update, and drop those that have run out.
+
+    Returns whether the lanes now hold steps for the contexts to advance over, before `slide_lanes`.
+    """
     running = 0
     for index in range(job.count if carries_state(learner) else 0):
         lane = job.lanes[index]
@@ -101,10 +111,20 @@ def next_windows(learner: Learner, job: Job) -> None:
             copy_bytes(lane, job.lanes[running], size_of(Lane))
             running += 1
     job.count = running
-    if running and learner.truncation == SLIDING:
+    return running > 0 and learner.truncation == SLIDING
+
+
+@inline
+def slide_lanes(learner: Learner, job: Job) -> None:
+    for index in range(job.count):
+        lane = job.lanes[index]
+        lane.start += lane.steps
+        lane.scored = larger(learner.length - lane.steps, learner.washout - lane.start)
+        lane.steps = learner.length
+
+
+@inline
+def next_windows(learner: Learner, job: Job) -> None:
+    if move_lanes(learner, job):
         advance_contexts(job)
-        for index in range(running):
-            lane = job.lanes[index]
-            lane.start += lane.steps
-            lane.scored = larger(learner.length - lane.steps, learner.washout - lane.start)
-            lane.steps = learner.length
+        slide_lanes(learner, job)

@@ -2,40 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial, partialmethod
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fastbp._formulas import activations, cells
+from fastbp._formulas.symbols import Symbol
 from fastbp._layers import Dense, Recurrent
 from fastbp._network import Network
 from fastbp._plan import cell_of
-
-
-@dataclass(frozen=True, eq=False)
-class Symbol:
-    """A name in the exported program. Arithmetic on it is recorded."""
-
-    xp: "Tracer"
-    name: str
-
-    def _apply(self, operation: str, *others: Any) -> "Symbol":
-        return self.xp.apply(operation, self, *others)
-
-    def _reflect(self, operation: str, other: Any) -> "Symbol":
-        return self if (operation, other) in (("*", 1), ("+", 0)) else self.xp.apply(operation, other, self)
-
-    __add__, __radd__ = partialmethod(_apply, "+"), partialmethod(_reflect, "+")
-    __sub__, __rsub__ = partialmethod(_apply, "-"), partialmethod(_reflect, "-")
-    __mul__, __rmul__ = partialmethod(_apply, "*"), partialmethod(_reflect, "*")
-    __truediv__, __rtruediv__ = partialmethod(_apply, "/"), partialmethod(_reflect, "/")
-    __neg__, __gt__, __lt__ = partialmethod(_apply, "neg"), partialmethod(_apply, ">"), partialmethod(_apply, "<")
-    __eq__ = partialmethod(_apply, "==")  # type: ignore[assignment]
-
-    def __bool__(self) -> bool:
-        raise TypeError("a formula cannot branch on a number; use xp.where")
 
 
 class Tracer(ABC):

@@ -75,6 +75,11 @@ def refuse(call: Call, code: int, argument: int, first: int, second: int, third:
 _RAGGED = np.dtype([("array", np.uint8, ctypes.sizeof(Array))])
 
 
+def argument(given: np.ndarray | list[np.ndarray] | None) -> np.ndarray | None:
+    """What an entry takes in place of an array or a list of sequences."""
+    return ragged(given) if isinstance(given, list) else given
+
+
 class _Binding(Record):
     """A builtin's `self`: its entry, and the objects that arguments are compared with."""
 

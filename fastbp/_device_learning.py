@@ -1,0 +1,120 @@
+"""`evaluate`, `gradient`, `update` and `apply` with device="cuda"."""
+
+from typing import Any
+
+import numpy as np
+
+from fastbp import _arrays, _faults
+from fastbp._cpu import delegate
+from fastbp._cuda.launch import Launcher, Member
+from fastbp._cuda.tables import Task
+from fastbp._device_arrays import on_device, readable
+from fastbp._device_calls import NOTHING, PASS, Session, all_data, bind, member_for, task_for
+from fastbp._formulas.losses import SSE
+from fastbp._learning import Examples, Learning, examples_for
+from fastbp._native.records import address_of
+from fastbp._network import Network
+from fastbp._script import (
+    ADVANCE,
+    APPLY,
+    CALLER,
+    CARRIED,
+    EVALUATE,
+    GRADIENT,
+    NOWHERE,
+    UPDATE,
+    UPDATE_COLUMNS,
+)
+
+
+def examples_task(session: Session, learning: Learning, examples: Examples, weight_factor: float) -> Task:
+    """A task that reads examples which have passed their checks."""
+    batch = delegate.Batch(learning.network._address, learning.record.loss, 0, _faults.INITIAL_STATE)
+    bind(delegate.describe_examples, learning.network, batch, *map(session.residents.argument, examples))
+    task = task_for(batch.data)
+    task.weight_factor, task.loss = weight_factor, learning.record.loss
+    return task
+
+
+def equip_to_learn(member: Member, learning: Learning) -> None:
+    task, learner, count = member.task, learning.record, len(member.passes)
+    task.l2, task.clip, task.moment_count = learner.l2, learner.clip, learner.moment_count
+    member.moments, member.gradient = learning.moments.copy(), np.zeros_like(member.weights)
+    member.update_table = table = np.zeros((count, UPDATE_COLUMNS))
+    tabulate = delegate.tabulate_updates.callable(member.plan.precision)
+    task.updates_allowed = tabulate(learning.address, address_of(table), count)
+
+
+def keep_updates(member: Member, learning: Learning) -> None:
+    """Make the launch's updates the trainer's, unless it diverged, and raise its fault if it has one."""
+    task, progress = member.task, learning.record.progress
+    if task.fault == _faults.DIVERGED:
+        raise _faults.exception(task.fault, 0, progress.updates + task.updates + 1)
+    if task.updates:
+        powers = member.update_table[task.updates - 1, -2:]
+        learning.network._weights[:], learning.moments[:] = member.weights, member.moments
+        progress.updates, progress.beta1_power, progress.beta2_power = progress.updates + task.updates, *powers
+        learning.network._model.as_built = False
+    if task.fault:
+        raise _faults.exception(task.fault, 0, learning.record.schedule_length)
+
+
+def _checked(learning: Learning, examples: Examples, washout: int, state_argument: int) -> tuple[delegate.Batch, float]:
+    batch = delegate.Batch(learning.network._address, learning.record.loss, washout, state_argument)
+    return batch, bind(delegate.check_examples, learning.network, batch, *examples)
+
+
+def _mean_loss(task: Task) -> float:
+    return task.loss_sum / (1 if task.loss == SSE else task.targets) + task.penalty if task.weight_sum else 0.0
+
+
+def evaluate(session: Session, learning: Learning, examples: Examples) -> float:
+    batch, targets = _checked(learning, examples, learning.record.washout, _faults.INITIAL_STATE)
+    if not targets:
+        raise _faults.exception(_faults.NOTHING_TO_SCORE, 0)
+    task = examples_task(session, learning, examples, batch.data.weight_factor)
+    session.launcher.run([all_data(learning.network, task, batch, EVALUATE, NOWHERE)])
+    return _mean_loss(task)
+
+
+def device_examples(network: Network, x: Any, y: Any, weights: Any, initial_state: Any) -> Examples:
+    state = None if initial_state is None else _arrays.as_numbers("initial_state", readable(initial_state))
+    return examples_for(network, readable(x), readable(y), readable(weights), state)
+
+
+def train_on_batch(learning: Learning, x: Any, y: Any, weights: Any, state: Any, gradient: np.ndarray | None) -> float:
+    """Given an array for the gradient, it makes no update."""
+    network, session, device_state = learning.network, Session(), on_device(state)
+    state = device_state or _arrays.in_place("state", state)
+    examples = device_examples(network, x, y, weights, None)
+    # The check is that the state can be written, so the copy of one that can must look so too.
+    checked_state = state if device_state is None else device_state.on_host().copy()
+    if device_state is not None:
+        checked_state.flags.writeable = not device_state.is_read_only
+    washout = learning.record.washout if state is None else 0  # a state in mid-sequence is past its washout
+    batch, _ = _checked(learning, examples._replace(state=checked_state), washout, _faults.STATE)
+    task = examples_task(session, learning, examples._replace(state=state), batch.data.weight_factor)
+    with learning.exclusively():
+        member = all_data(network, task, batch, UPDATE if gradient is None else GRADIENT, CARRIED)
+        member.carried = network.initial_state(len(member.stretches))
+        if state is not None:  # the caller's state changes only if all goes well
+            hand_back = np.array([(ADVANCE, 0, len(member.stretches), 0, CARRIED, CALLER)], PASS)
+            member.passes = np.concatenate([member.passes, hand_back])
+        equip_to_learn(member, learning)
+        session.launcher.run([member])
+        keep_updates(member, learning)
+    session.residents.bring_back(state)
+    if gradient is not None:
+        gradient[:] = member.gradient[network._plan.places]
+    return _mean_loss(task)
+
+
+def apply(learning: Learning, gradient: Any) -> None:
+    network = learning.network
+    gradient = network._checked_numbers("gradient", readable(gradient), (network.parameter_count,))
+    with learning.exclusively():
+        member = member_for(network, Task(), 1, np.array([(APPLY, 0, 0, 0, NOWHERE, NOWHERE)], PASS), NOTHING)
+        equip_to_learn(member, learning)
+        member.gradient[network._plan.places] = gradient
+        Launcher().run([member])
+        keep_updates(member, learning)
