@@ -1,6 +1,9 @@
 """Learning measured data, from the folder that the environment variable FASTBP_DATA names."""
 
 import os
+import re
+import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -41,3 +44,24 @@ def test_a_recurrent_network_simulates_cascaded_tanks():
     trainer.fit(u, y, epochs=50)
     # In volts, running free from the input alone. Predicting the mean leaves about 2.1.
     assert rmse(net.predict(u_test)[50:], y_test[50:]) < 1.0
+
+
+def run_example(name, monkeypatch, capsys):
+    """What the example prints when it is run as a script on the file of its name."""
+    script = str(Path(__file__).parents[1] / "examples" / f"{name}.py")
+    monkeypatch.setattr(sys, "argv", [script, str(Path(os.environ["FASTBP_DATA"], f"{name}.csv"))])
+    runpy.run_path(script, run_name="__main__")
+    return capsys.readouterr().out
+
+
+def test_the_tanks_example_averages_its_networks_to_beat_most_of_them(monkeypatch, capsys):
+    *singles, mean = map(float, re.findall(r"\d+\.\d+", run_example("cascaded_tanks", monkeypatch, capsys)))
+    assert len(singles) == 8
+    assert mean < np.median(singles)
+    assert mean < 0.396  # the published figure for a GRU
+
+
+def test_the_silverbox_example_beats_the_published_lstm_on_every_record(monkeypatch, capsys):
+    errors = np.array(re.findall(r"(\S+) mV", run_example("silverbox", monkeypatch, capsys)), float)
+    assert errors.shape == (3,)
+    assert all(errors < [1.50, 2.68, 0.96])
