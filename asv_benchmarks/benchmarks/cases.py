@@ -44,6 +44,25 @@ POPULATION = {
     Case("tanh", (2, 8, 1), 16, updates=2_000, members=256): 3,
 }
 
+# Case: the loss to reach, and the target speed-up. Both peers use SciPy's optimisers, which work in float64.
+OPTIMIZERS = {
+    Case("tanh", (4, 16, 1), 300, optimizer="LBFGS", dtype="float64"): (1e-4, 5),
+    Case("tanh", (8, 50, 1), 1_000, optimizer="LBFGS", dtype="float64"): (1e-3, 5),
+    Case("tanh", (4, 32, 32, 2), 4_000, optimizer="LBFGS", dtype="float64"): (1e-4, 5),
+    Case("tanh", (4, 16, 1), 300, optimizer="LevenbergMarquardt", dtype="float64"): (1e-5, 3),
+    Case("tanh", (8, 30, 2), 1_000, optimizer="LevenbergMarquardt", dtype="float64"): (1e-4, 3),
+    Case("GRU", (2, 4, 1), 1, 1_000, optimizer="LevenbergMarquardt", bptt="whole", dtype="float64"): (1e-5, 3),
+}
+KALMAN = [Case("tanh", sizes, 1, updates=2_000, optimizer="Kalman") for sizes in ((2, 8, 1), (4, 32, 2))]
+
+# For `fb.fit`, which takes only the network and the data from these.
+AUTOMATIC = [
+    Case("tanh", (8, 50, 1), 500),
+    Case("tanh", (8, 50, 1), 50_000),
+    Case("tanh", (16, 32, 4), 1_000, loss="cross_entropy"),
+    Case("GRU", (2, 8, 1), 1, 2_000),
+]
+
 # (Case, caller): the target speed-up over SMALL's three layers written as one NumPy expression.
 STEP = {(SMALL, "Python"): 8, (SMALL, "@njit"): 60, (SMALL_LSTM, "@njit"): 32}
 JACOBIAN = {SMALL: 15}

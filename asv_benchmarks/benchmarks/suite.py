@@ -1,4 +1,4 @@
-"""What asv tracks. A time is that of a whole run: an epoch, or `workloads.CALLS` calls."""
+"""What asv tracks. A time is that of a whole run: an epoch, a whole training, or `workloads.CALLS` calls."""
 
 import tempfile
 
@@ -38,7 +38,7 @@ class _TracksLoss:
     def track_loss(self, *params):
         return float(self.run())
 
-    track_loss.unit = "mse"
+    track_loss.unit = "loss"
 
 
 class Fit(_BulkWorkload, _TracksLoss):
@@ -49,6 +49,24 @@ class Fit(_BulkWorkload, _TracksLoss):
 class FitMany(_BulkWorkload, _TracksLoss):
     params = (list(cases.POPULATION),)
     prepare = staticmethod(workloads.fit_many)
+
+
+class TimeToLoss(_BulkWorkload):
+    params = (list(cases.OPTIMIZERS),)
+
+    @staticmethod
+    def prepare(case):
+        return workloads.fit_to_loss(case, cases.OPTIMIZERS[case][0])
+
+
+class Kalman(_BulkWorkload, _TracksLoss):
+    params = (cases.KALMAN,)
+    prepare = staticmethod(workloads.fit)
+
+
+class AutomaticFit(_BulkWorkload, _TracksLoss):
+    params = (cases.AUTOMATIC,)
+    prepare = staticmethod(workloads.automatic_fit)
 
 
 class Predict(_BulkWorkload):

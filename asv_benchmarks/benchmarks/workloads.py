@@ -1,6 +1,6 @@
 """fastbp's side of each measurement. A function here prepares the work, and returns a function that does it.
 
-Those that train run one epoch a call, and return its loss as `History` would.
+Most of those that train run one epoch a call, and return its loss as `History` would.
 """
 
 import functools
@@ -16,6 +16,7 @@ import fastbp as fb
 
 CALLS = 10_000  # per run of `step` or `jacobian`
 ESTIMATOR_EPOCHS = 5
+MOST_ITERATIONS = 2_000  # of an optimiser that is on its way to a loss
 
 FIRST_JOB = """
 import numpy as np
@@ -47,6 +48,17 @@ def fit_many(case):
         return np.mean([history.loss[-1] for history in histories])
 
     return run
+
+
+def fit_to_loss(case, goal):
+    """A run starts from the initial weights, and ends at this loss."""
+    x, y = case.data()
+    return lambda: case.trainer().fit(x, y, epochs=MOST_ITERATIONS, target_loss=goal, progress=False).loss[-1]
+
+
+def automatic_fit(case):
+    x, y = case.data()
+    return lambda: fb.fit(case.network(), x, y, seed=0, progress=False).trainer.evaluate(x, y)
 
 
 def estimator(case, regressor, classifier):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from functools import partial
 
-SECTIONS = ("training", "calls", "predict", "population", "startup", "busy", "sweep")
+SECTIONS = ("training", "calls", "predict", "population", "optimizers", "startup", "busy", "sweep")
 
 # These would hold OpenBLAS to older kernels, or a library to another number of threads.
 DROPPED_VARIABLES = {

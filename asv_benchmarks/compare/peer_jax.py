@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 
 from ..benchmarks.case import MOMENTA
 from . import layout
@@ -182,6 +183,20 @@ def update(case, hoist):
         return total / count
 
     return run
+
+
+def least_squares_problem(case):
+    """The initial parameters, and functions of the parameters for the residuals and their Jacobian."""
+    start, unravel = ravel_pytree(_weights(case))
+    x, y = (jnp.array(layout.time_first(case, a)) for a in case.data())
+
+    def residuals(parameters, x=x, y=y):
+        return (_forward(case, False, unravel(parameters), _zero_state(case, case.batch), x)[0] - y).ravel()
+
+    def by_samples(parameters):
+        return jax.vmap(jax.jacrev(residuals), (None, 0, 0))(parameters, x, y).reshape(y.size, -1)
+
+    return np.asarray(start), jax.jit(residuals), jax.jit(jax.jacfwd(residuals) if case.recurrent else by_samples)
 
 
 def predictor(case, hoist):

@@ -11,7 +11,7 @@ from functools import partial
 from importlib.metadata import version
 
 from ..benchmarks import cases, workloads
-from . import peer_jax, peer_numpy, peer_sklearn, sides
+from . import peer_jax, peer_numpy, peer_scipy, peer_sklearn, sides
 from .sweep import sweep
 from .tables import figure, loss_cell, print_table, speed_cells, verdict
 from .timing import BLAS_PAUSE_SECONDS, Side, race
@@ -125,6 +125,27 @@ def population(wanted):
     print_table("Populations: µs per member's update", _population_rows(wanted))
 
 
+def _optimizer_rows(wanted):
+    for case, (goal, target) in cases.OPTIMIZERS.items():
+        if not wanted(case):
+            continue
+        ours = Side("fastbp", workloads.fit_to_loss(case, goal))
+        with peer_jax.precision(case):
+            if case.optimizer == "LBFGS":
+                name, runs = "scikit-learn", [peer_scipy.lbfgs(case, goal)]
+            else:
+                name, runs = "SciPy", [peer_scipy.levenberg_marquardt(case, goal, v) for v in peer_scipy.VARIANTS]
+            peers = race([ours], [Side(name, run, BLAS_PAUSE_SECONDS) for run in runs])
+        cells = speed_cells(ours, peers, ("scikit-learn", "SciPy"), 1e3, target)
+        if ours.result > goal:
+            cells |= verdict(False)
+        yield {"Problem": str(case), "Loss to reach": f"{goal:g}", **cells, **loss_cell(ours, peers[name])}
+
+
+def optimizers(wanted):
+    print_table("Second-order optimisers: ms to the same loss, from the same weights", _optimizer_rows(wanted))
+
+
 def _startup_rows(wanted):
     def cells(name, seconds, limit):
         return {
@@ -184,7 +205,7 @@ def busy(wanted):
 
 
 def main(only, seed, count, *sections):
-    libraries = ("numba", "numpy", "jax", "torch", "scikit-learn", "onnxruntime")
+    libraries = ("numba", "numpy", "jax", "torch", "scikit-learn", "scipy", "onnxruntime")
     print(f"\n## {('One core', 'Two cores')[CORES - 1]}\n")
     print(", ".join(f"{library} {version(library)}" for library in libraries))
     functions = globals() | {"sweep": partial(sweep, seed=int(seed), count=int(count))}
