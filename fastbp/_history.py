@@ -6,12 +6,14 @@ from typing import Any
 
 @dataclass
 class History:
-    """Each finished epoch's losses, and why training stopped."""
+    """Each finished epoch's losses, and why training stopped. After `fastbp.fit`, also what that chose."""
 
     trainer: Any = field(repr=False)
     loss: list[float] = field(default_factory=list)
     validation_loss: list[float] = field(default_factory=list)
     stop_reason: str | None = None
+    choices: dict[str, Any] = field(default_factory=dict)
+    held_out_loss: dict[float, float] = field(default_factory=dict)  # for each l2 that was tried
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the losses against the epoch, on new axes unless given some, and return the axes."""
@@ -36,4 +38,8 @@ class History:
             for name, losses in (("loss", self.loss), ("validation_loss", self.validation_loss))
             if losses
         )
-        return f"History(epochs={len(self.loss)}{last}, stop_reason={self.stop_reason!r})"
+        chosen = "".join(
+            f"\n  {name}: {format(value, '.3g') if isinstance(value, float) else value}"
+            for name, value in self.choices.items()
+        )
+        return f"History(epochs={len(self.loss)}{last}, stop_reason={self.stop_reason!r}){chosen}"

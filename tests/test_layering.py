@@ -29,6 +29,7 @@ LAYERS = [
     "_trainer",
     "_loading _population _interop cuda",
     "_recipe",
+    "sklearn",
     "__init__",
 ]
 HEIGHT = {part: height for height, line in enumerate(LAYERS) for part in line.split()}

@@ -8,11 +8,14 @@ import numpy as np
 
 from fastbp._arrays import Given, as_companion, as_inputs, for_many_passes
 from fastbp._network import Network
+from fastbp._settings import last_activation
 
 FEWEST_PARTS = 5  # so that a fold trains on at least four fifths of the data
 
 
 class Part(NamedTuple):
+    """Arrays in the forms that a trainer takes."""
+
     x: Given
     y: Given
     weights: Given | None
@@ -59,31 +62,37 @@ class Data:
     @cached_property
     def _weights(self) -> np.ndarray:
         """One for each row of targets."""
-        if self.part.weights is None:
+        weights = self.part.weights
+        if weights is None:
             return np.broadcast_to(1.0, len(self.targets))
-        weights = _joined(self.part.weights).ravel()
-        if len(weights) == len(self.targets) and (isinstance(self.part.weights, list) or self.longest == 1):
-            return weights
-        if len(weights) == self.items and not isinstance(self.part.weights, list):
+        if not isinstance(weights, list) and weights.ndim == 1:
             return np.repeat(weights, self.lengths) if self.scores_steps else weights
-        return weights if self.scores_steps else weights[self._starts + self.lengths - 1]
+        per_step = _joined(weights).ravel()
+        return per_step if self.scores_steps else per_step[self._starts + self.lengths - 1]
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        """How many numbers the loss scores in each row of targets; a row of probabilities is one."""
+        present = ~np.isnan(self.targets)
+        is_softmax = last_activation(self.network.layers[-1]) == "softmax"
+        return (present.all(1) if is_softmax else present.sum(1, np.int32)) * (self._weights > 0)
+
+    @cached_property
+    def scored_numbers(self) -> int:
+        return int(self._counts.sum())
 
     def scored_rows(self, washout: int = 0) -> np.ndarray:
         """Which rows of targets add to the loss."""
-        missing = np.isnan(self.targets)
-        is_softmax = getattr(self.network.layers[-1], "activation", None) == "softmax"
-        scored = ~(missing.any(1) if is_softmax else missing.all(1)) & (self._weights > 0)
+        scored = self._counts > 0
         for step in range(washout):
             scored[self._starts[self.lengths > step] + step] = False
         return scored
 
-    @cached_property
-    def scored_numbers(self) -> int:
-        return int((~np.isnan(self.targets))[self.scored_rows()].sum())
-
-    def weighed_targets(self) -> np.ndarray:
-        """The rows of targets, less those that have no weight."""
-        return self.targets if self.part.weights is None else self.targets[self._weights > 0]
+    def without_weightless(self) -> tuple[Given, np.ndarray]:
+        """The inputs and the rows of targets, less those that zero weights leave without any effect."""
+        if self.part.weights is None or (weighs := self._weights > 0).all():
+            return self.part.x, self.targets
+        return self.part.x if self.scores_steps else self.part.take(np.flatnonzero(weighs)).x, self.targets[weighs]
 
     def folds(self, count: int, washout: int, random: np.random.Generator) -> list[tuple[Part, Part]]:
         """Up to `count` pairs of parts, one to train on and one held out; none if there is too little to share."""

@@ -12,15 +12,18 @@ from fastbp._recipe.data import Data
 from fastbp._settings import last_activation
 from fastbp._trainer import Trainer
 
-# Work is counted in weights times the rows that pass forward and back through them.
+# Work is counted in weights times the rows that pass forward and back through them, doubled in float64.
 SECOND = 2e10  # roughly, on one core
-ROW_OVERHEAD = 200
-WINDOW = 200
+ROW_OVERHEAD, STEP_OVERHEAD = 200, 1000  # beside the weights, for a sample and for a recurrent step
+
+MOST_MARQUARDT_PARAMETERS = 200
+REGRESSION_EFFORT = 4  # a value goes on improving long after a class is decided
+WINDOW, WASHOUT = 200, 50
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """All of a run's settings but the penalty."""
+    """A run's settings."""
 
     loss: str
     optimizer: Optimizer  # Adam's rate is the peak of a cosine
@@ -30,12 +33,13 @@ class Recipe:
     bptt: Chunks | Windows | None = None
     washout: int = 0
     clip: float | None = None
+    l2: float | None = None  # None leaves it to the search
 
     @property
     def work(self) -> float:
         return self.epochs * self.epoch_work
 
-    def trainer(self, network: Network, lengths: np.ndarray, l2: float, seed: int, threads: int | None) -> Trainer:
+    def trainer(self, network: Network, lengths: np.ndarray, seed: int, threads: int | None) -> Trainer:
         """A trainer for items of these lengths."""
         optimizer = self.optimizer
         if isinstance(optimizer, Adam) and not isinstance(optimizer.lr, Cosine):
@@ -48,7 +52,7 @@ class Recipe:
             batch_size=self.batch_size,
             bptt=self.bptt,
             washout=self.washout,
-            l2=l2,
+            l2=self.l2 or 0.0,
             clip=self.clip,
             seed=seed,
             threads=threads,
@@ -67,42 +71,54 @@ class Recipe:
         return batches
 
 
-def choose_loss(network: Network, targets: np.ndarray) -> str:
-    activation = last_activation(network.layers[-1])
+def choose_loss(data: Data) -> str:
+    activation, targets = last_activation(data.network.layers[-1]), data.targets
     if activation == "sigmoid" and ((targets == 0) | (targets == 1) | np.isnan(targets)).all():
         return "binary_cross_entropy"
     return "cross_entropy" if activation == "softmax" else "mse"
 
 
+def _pass_work(data: Data) -> float:
+    overhead = STEP_OVERHEAD if data.network.state_size else ROW_OVERHEAD
+    return data.steps * (data.network.parameter_count + overhead) * data.network.dtype.itemsize / 4
+
+
 def choose_recipe(data: Data) -> Recipe:
-    network = data.network
-    loss, size = choose_loss(network, data.targets), network.parameter_count
-    work = data.steps * (size + ROW_OVERHEAD)
-    matrix_work = work * (network.outputs + network.state_size) * 4 + (data.scored_numbers + size) * size**2 / 8
-    if loss == "mse" and size <= 200 and 100 * matrix_work <= 2 * SECOND:
-        return Recipe(loss, LevenbergMarquardt(), 100, matrix_work)
-    if not network.state_size and 1000 * work <= 2 * SECOND:
-        return Recipe(loss, LBFGS(30), 1000, work)
-    return minibatch_recipe(data)
+    """The strongest method that is cheap enough."""
+    network, loss, work = data.network, choose_loss(data), _pass_work(data)
+    size = network.parameter_count
+    matrix_work = 2 * work * (network.outputs + network.state_size) + (data.scored_numbers + size) * size**2 / 4
+    marquardt = Recipe(loss, LevenbergMarquardt(), 100, matrix_work)
+    if loss == "mse" and size <= MOST_MARQUARDT_PARAMETERS and marquardt.work <= 2 * SECOND:
+        return marquardt
+    lbfgs = Recipe(loss, LBFGS(30), 250 * (REGRESSION_EFFORT if loss == "mse" else 1), work)
+    return lbfgs if not network.state_size and lbfgs.work <= SECOND / 2 else minibatch_recipe(data)
 
 
 def minibatch_recipe(data: Data, batch_size: int | None = None, rate: float | None = None) -> Recipe:
-    network = data.network
-    work = data.steps * (network.parameter_count + ROW_OVERHEAD)
-    recipe = Recipe(choose_loss(network, data.targets), Adam(rate or 0.01), 1, work, clip=1.0)
+    network, loss = data.network, choose_loss(data)
+    hidden_units = max(sum(layer.units for layer in network.layers[:-1]), 1)
+    recipe = Recipe(loss, Adam(rate or min(0.02, 1 / hidden_units)), 1, _pass_work(data), clip=1.0)
     if data.scores_steps and data.longest > 2 * WINDOW:
-        if data.scored_rows(WINDOW // 4).sum() >= 0.9 * data.scored_rows().sum():
-            recipe = replace(recipe, bptt=Windows(WINDOW), washout=WINDOW // 4)
+        if data.scored_rows(WASHOUT).sum() >= 0.9 * data.scored_rows().sum():
+            recipe = replace(recipe, bptt=Windows(WINDOW), washout=WASHOUT)
         else:
             recipe = replace(recipe, bptt=Chunks(WINDOW))
     largest = 16 if network.state_size else 128
     recipe = replace(recipe, batch_size=batch_size or min(largest, math.ceil(recipe.items(data.lengths) / 4)))
-    updates = 30 * math.sqrt(data.scored_numbers)
-    return replace(recipe, epochs=max(math.ceil(updates / recipe.updates_per_epoch(data.lengths)), 5))
+    epochs = 30 * math.sqrt(data.scored_numbers) / recipe.updates_per_epoch(data.lengths)
+    if loss == "mse":
+        epochs = min(max(SECOND / recipe.epoch_work, epochs), REGRESSION_EFFORT * epochs)
+    return replace(recipe, epochs=max(math.ceil(epochs), 3))
 
 
 def fold_count(data: Data, recipe: Recipe) -> int:
-    """As many as are cheap; none where the targets are too many for the network to overfit."""
-    if data.scored_numbers >= 100 * data.network.parameter_count and recipe.work > SECOND / 8:
+    """As many as are cheap; none if the targets leave too little room to overfit to be worth a search."""
+    is_slow = recipe.work > SECOND / 2
+    if recipe.l2 is not None or data.scored_numbers >= (10 if is_slow else 1000) * data.network.parameter_count:
         return 0
-    return min(max(int(SECOND / 6 / recipe.work), 1), 10)
+    # Adam stops short of the minimum, so its penalty matters less.
+    budget = SECOND / (10 if isinstance(recipe.optimizer, Adam) else 6)
+    # One stretch of a sequence can be unlike all the rest.
+    fewest = 3 if data.scores_steps and not is_slow else 1
+    return min(max(int(budget / recipe.work), fewest), 10)

@@ -5,65 +5,76 @@ A penalty is counted against the summed loss, as `l2` times the scored numbers, 
 
 import math
 import time
-import warnings
-from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fastbp._population import fit_many
-from fastbp._recipe.data import Data, Part
+from fastbp._progress import ProgressBar
+from fastbp._recipe.data import Data
 from fastbp._recipe.rules import Recipe
 
-# In powers of ten.
-FIRST, WEAKEST, STRONGEST = (-1, 0, -2), -8, 4
-UNTESTED = 0.01  # the penalty where none can be compared
+# In powers of ten. All weak penalties overfit about equally, so a search that began among them could stall there.
+FIRST, WEAKEST, STRONGEST = (1, 0, -1), -8, 4
+USUAL_TRIALS = 6
+UNTESTED_PENALTY = 1e-3
 
 
-class OutOfTime(Exception):
+class _OutOfTime(Exception):
     pass
 
 
-class Folds:
-    def __init__(self, data: Data, recipe: Recipe, pairs: list[tuple[Part, Any]], seed: int, threads: int | None):
-        self.network, self.recipe, self.seed, self.threads = data.network, recipe, seed, threads
-        self.kept, self.held = [Data(data.network, kept) for kept, _ in pairs], [held for _, held in pairs]
+@dataclass
+class Search:
+    recipe: Recipe
+    folds: list[tuple[Data, Any]]  # what to train on, and the arrays that are held out
+    seed: int
+    threads: int | None
+    deadline: float
 
-    def held_out_loss(self, penalty: float, deadline: float) -> float:
+    def run(self, progress: bool | None) -> dict[float, float]:
+        """Each penalty's loss. Go by powers of ten until the best lies between two others, then by halves of one."""
+        losses: dict[float, float] = {}
+        bar = ProgressBar(progress, USUAL_TRIALS, "penalties")
+
+        def best_after(*powers: float) -> float:
+            for power in powers:
+                if power not in losses and WEAKEST <= power <= STRONGEST:
+                    losses[power] = self._held_out_loss(10.0**power)
+                    bar.show(len(losses))
+            return min(losses, key=losses.__getitem__)
+
+        try:
+            best = best_after(*FIRST)
+            while (better := best_after(best + 1, best - 1)) != best:
+                best = better
+            best_after(best + 0.5, best - 0.5)
+            bar.show(USUAL_TRIALS)
+        except _OutOfTime:
+            pass
+        finally:
+            bar.close()
+        return {10.0**power: loss for power, loss in sorted(losses.items(), reverse=True)}
+
+    def _held_out_loss(self, penalty: float) -> float:
         """The mean over the folds, each trained from the network's present weights."""
-        recipe = self.recipe
         trainers = [
-            recipe.trainer(self.network.copy(), kept.lengths, penalty / kept.scored_numbers, self.seed, self.threads)
-            for kept in self.kept
-        ]
-
-        seconds = None if deadline == math.inf else max(deadline - time.perf_counter(), 0) / len(trainers)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "training diverged")
-            parts = [kept.part for kept in self.kept]
-            histories = fit_many(
-                trainers, parts, threads=self.threads, epochs=recipe.epochs, max_seconds=seconds, progress=False
+            replace(self.recipe, l2=penalty / kept.scored_numbers).trainer(
+                kept.network.copy(), kept.lengths, self.seed, self.threads
             )
+            for kept, _ in self.folds
+        ]
+        histories = fit_many(
+            trainers,
+            [kept.part for kept, _ in self.folds],
+            threads=self.threads,
+            epochs=self.recipe.epochs,
+            max_seconds=max(self.deadline - time.perf_counter(), 0) / len(trainers),
+            progress=False,
+        )
         reasons = {history.stop_reason for history in histories}
         if "max_seconds" in reasons:
-            raise OutOfTime
-        loss = sum(trainer.evaluate(*held) for trainer, held in zip(trainers, self.held, strict=True)) / len(trainers)
-        return loss if math.isfinite(loss) and "diverged" not in reasons else math.inf
-
-
-def search(loss_of: Callable[[float], float]) -> dict[float, float]:
-    """Go by powers of ten until the best penalty lies between two others, then try half a power each way."""
-    losses: dict[float, float] = {}
-
-    def best_after(*powers: float) -> float:
-        for power in powers:
-            if power not in losses and WEAKEST <= power <= STRONGEST:
-                losses[power] = loss_of(10.0**power)
-        return min(losses, key=losses.__getitem__)
-
-    try:
-        best = best_after(*FIRST)
-        while (better := best_after(best + 1, best - 1)) != best:
-            best = better
-        best_after(best + 0.5, best - 0.5)
-    except OutOfTime:
-        pass
-    return {10.0**power: losses[power] for power in sorted(losses)}
+            raise _OutOfTime
+        if "diverged" in reasons:
+            return math.inf
+        losses = [trainer.evaluate(*held) for trainer, (_, held) in zip(trainers, self.folds, strict=True)]
+        return sum(losses) / len(losses) if math.isfinite(sum(losses)) else math.inf
