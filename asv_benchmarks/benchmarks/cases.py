@@ -58,7 +58,7 @@ KALMAN = [Case("tanh", sizes, 1, updates=2_000, optimizer="Kalman") for sizes in
 # For `fb.fit`, which takes only the network and the data from these.
 AUTOMATIC = [
     Case("tanh", (8, 50, 1), 500),
-    Case("tanh", (8, 50, 1), 50_000),
+    Case("tanh", (8, 16, 1), 50_000),
     Case("tanh", (16, 32, 4), 1_000, loss="cross_entropy"),
     Case("GRU", (2, 8, 1), 1, 2_000),
 ]

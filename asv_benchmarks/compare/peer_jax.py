@@ -216,6 +216,20 @@ def step(case, x):
     return lambda: np.asarray(function(x))[-1]
 
 
+def observe(case):
+    """A stream's samples are predicted one at a time, as each may depend on the prediction before it."""
+    learn = fit(case, hoist=False)
+    if case.truncation == "Chunks" or (case.batch == 1 and not case.recurrent):
+        return learn  # the updates' own forward passes already go a sample at a time
+    predict = step(case, layout.rows(case)[0])
+
+    def run():
+        predict()
+        return learn()
+
+    return run
+
+
 def jacobian(case, rows):
     function = jax.jit(jax.jacfwd(predictor(case, hoist=False)))
 

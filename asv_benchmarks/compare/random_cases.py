@@ -80,7 +80,7 @@ def _settings(random, call, case):
     return settings
 
 
-def _update_seconds(call, case):
+def update_seconds(call, case):
     """A rough model of the fastest peer: products, work on each unit and weight, and a cost for each operation."""
     units = sum(case.sizes) + GATES.get(case.kind, 0) * sum(case.cell_sizes)
     arithmetic = case.flops / 40e9 + case.batch * case.length * units * 3e-9 + sum(case.matrices) * 2e-9
@@ -97,7 +97,7 @@ def draw(seed, number):
     while True:
         case = _network(random, call)
         case = replace(case, **_settings(random, call, case))
-        if (seconds := _update_seconds(call, case)) <= LONGEST_UPDATE_SECONDS:
+        if (seconds := update_seconds(call, case)) <= LONGEST_UPDATE_SECONDS:
             break
     updates = max(round(_logarithmic(random, *RUN_SECONDS) / seconds), 1)
     return call, replace(case, updates=1 if call == "predict" else updates)

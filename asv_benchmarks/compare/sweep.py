@@ -12,6 +12,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from tqdm import tqdm
 
 import fastbp as fb
+from fastbp.sklearn import Classifier, Regressor
 
 from ..benchmarks import workloads
 from ..benchmarks.case import Case
@@ -20,6 +21,7 @@ from .tables import figure, loss_cell, print_table
 from .timing import BLAS_PAUSE_SECONDS, Side, race
 
 ROUNDS = 3
+PREDICT_SECONDS, MOST_REPEATS = 0.01, 100
 TORCH_FLOPS = 5e6  # in one update. Below this, PyTorch's cost for each operation loses to a scan
 
 # The rule: of the cases up to NARROW wide, MOST are FAST times the peer or NEAR_PEAK; none is slower than a peer.
@@ -40,8 +42,10 @@ class Result(NamedTuple):
         return self.peer.seconds / self.ours.seconds
 
 
-def _race(run, peers):
+def _race(run, peers, repeats=1):
     ours = Side("fastbp", run)
+    for side in (ours, *peers):
+        side.repeats = repeats
     return ours, min(race([ours], peers, ROUNDS).values(), key=lambda peer: peer.seconds)
 
 
@@ -59,7 +63,7 @@ def _update(case, caller):
 
 
 def _observe(case, caller):
-    return _race(workloads.observe(case, caller), _training_peers(case))
+    return _race(workloads.observe(case, caller), [Side("JAX", peer_jax.observe(case))])
 
 
 def _fit_many(case, caller):
@@ -67,7 +71,8 @@ def _fit_many(case, caller):
 
 
 def _predict(case, caller):
-    ours, peer = _race(workloads.predict(case), list(sides.predicting(case)))
+    repeats = min(math.ceil(PREDICT_SECONDS / random_cases.update_seconds("predict", case)), MOST_REPEATS)
+    ours, peer = _race(workloads.predict(case), list(sides.predicting(case)), repeats)
     sides.score_predictions(case, ours, [peer])
     return ours, peer
 
@@ -84,9 +89,6 @@ def _step(case, caller):
 
 
 def _estimator(case, caller):
-    """Each side draws its own initial weights, so the losses are only alike."""
-    from fastbp.sklearn import Classifier, Regressor
-
     peer = Side("scikit-learn", workloads.estimator(case, MLPRegressor, MLPClassifier), BLAS_PAUSE_SECONDS)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         pair = _race(workloads.estimator(case, Regressor, Classifier), [peer])
@@ -128,7 +130,7 @@ def _results(wanted, seed, count):
         try:
             with peer_jax.precision(case):
                 ours, peer = RACES[method](case, caller)
-        except (fb.DivergenceError, ModuleNotFoundError) as error:
+        except fb.DivergenceError as error:
             print(f"\nLeft out {name}: {error}")
             continue
         ours.run = peer.run = None  # frees the data

@@ -17,6 +17,7 @@ class Side:
     name: str
     run: Callable
     pause: float = PAUSE_SECONDS
+    repeats: int = 1  # runs in one timing, for a run so short that it would find the caches cold after a pause
     times: list[float] = field(default_factory=list)
     result: object = None
 
@@ -26,8 +27,9 @@ class Side:
 
     def time(self):
         start = time.perf_counter()
-        result = self.run()
-        self.times.append(time.perf_counter() - start)
+        for _ in range(self.repeats):
+            result = self.run()
+        self.times.append((time.perf_counter() - start) / self.repeats)
         time.sleep(self.pause)
         return result
 
