@@ -56,11 +56,9 @@ def _run_flushed(job: Job) -> None:
     restore_mode(mode)
 
 
-@kernel
-def predict(model: Model, call: Call) -> int:
-    """Takes x, out and state."""
-    job, data = local(Job), unset(Data)
-    job.model, job.data, job.goal = model, data, PREDICT
+@inline
+def bind_prediction(model: Model, call: Call, data: Data) -> int:
+    """Check the shapes of x, out and state. It reads none of their numbers."""
     code = bind_x(model, call, call.arrays[0], data)
     if not code:
         code = bind_outputs(model, call, faults.OUT, call.arrays[1], data, GIVEN)
@@ -68,6 +66,15 @@ def predict(model: Model, call: Call) -> int:
         code = bind_state(model, call, faults.STATE, call.arrays[2], data, True)
     if not code and would_overwrite_x(model, data, call.arrays[0], call.arrays[1]):
         code = refuse_plainly(call, faults.OVERLAP, 0)
+    return code
+
+
+@kernel
+def predict(model: Model, call: Call) -> int:
+    """Takes x, out and state."""
+    job, data = local(Job), unset(Data)
+    job.model, job.data, job.goal = model, data, PREDICT
+    code = bind_prediction(model, call, data)
     if not code:
         code = _prepare(call, job, 0)
     if not code:

@@ -1,17 +1,14 @@
 """What the CPU does for work that runs on a GPU: it checks the arrays, and writes the schedule down."""
 
-import math
-
 from fastbp import _faults as faults
-from fastbp._cpu.binding import Data, bind_examples, bind_outputs, bind_state, bind_x, would_overwrite_x
+from fastbp._cpu.batch_calls import bind_prediction
+from fastbp._cpu.binding import Data, bind_examples
 from fastbp._cpu.epochs import Run
 from fastbp._cpu.job import Job
 from fastbp._cpu.learner import CHUNKS, Learner, refuse_plainly
-from fastbp._cpu.optimize import scheduled_rate
+from fastbp._cpu.optimize import coefficients_of, scheduled_rate
 from fastbp._cpu.scan import check_state, scan_whole
 from fastbp._cpu.schedule import move_lanes, open_lanes, put_in_order, slide_lanes
-from fastbp._formulas.losses import GIVEN
-from fastbp._formulas.updates import Coefficients
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Doubles, Record, Ref
@@ -30,16 +27,8 @@ class Batch(Record):
 
 @kernel
 def describe_prediction(batch: Batch, call: Call) -> int:
-    """Takes x, out and state. It reads none of their numbers, so they may be on the device."""
-    model, data = batch.model, batch.data
-    code = bind_x(model, call, call.arrays[0], data)
-    if not code:
-        code = bind_outputs(model, call, faults.OUT, call.arrays[1], data, GIVEN)
-    if not code:
-        code = bind_state(model, call, faults.STATE, call.arrays[2], data, True)
-    if not code and would_overwrite_x(model, data, call.arrays[0], call.arrays[1]):
-        code = refuse_plainly(call, faults.OVERLAP, 0)
-    return code
+    """Takes x, out and state, which may be on the device."""
+    return bind_prediction(batch.model, call, batch.data)
 
 
 @kernel
@@ -120,17 +109,7 @@ def tabulate_updates(learner: Learner, table: Doubles, count: int) -> int:
     for index in range(count):
         rate = scheduled_rate(learner.rate, learner.schedule_length, learner.warmup, progress.updates + index)
         power1, power2 = power1 * beta1, power2 * beta2
-        coefficients = Coefficients(
-            rate / (1.0 - power1) if learner.moment_count == 2 else rate,
-            beta1,
-            beta2,
-            1.0 - beta1,
-            1.0 - beta2,
-            1.0 / math.sqrt(1.0 - power2),
-            learner.epsilon,
-            rate * learner.weight_decay,
-            float(learner.nesterov),
-        )
+        coefficients = coefficients_of(learner, rate, power1, power2)
         row = table + index * UPDATE_COLUMNS
         for column in range(UPDATE_COLUMNS - 2):
             row[column] = coefficients[column]

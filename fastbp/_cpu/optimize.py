@@ -12,7 +12,7 @@ from fastbp._cpu.matrix import Matrix, map_vectors
 from fastbp._cpu.passes import Score
 from fastbp._cpu.vector_math import VectorMath
 from fastbp._formulas.losses import SSE
-from fastbp._formulas.updates import STEPS, Coefficients, learning_rate
+from fastbp._formulas.updates import STEPS, Coefficients, learning_rate, shrink_factor
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import SINGLE, Emitter, Value, Variable
@@ -52,8 +52,7 @@ class Sizes(NamedTuple):
 
 
 def _shrink(e: Emitter) -> float:
-    """A factor that keeps the square of any finite number finite."""
-    return 2.0 ** (-80 if e.real == SINGLE else -540)
+    return shrink_factor(is_single=e.real == SINGLE)
 
 
 shrink = primitive(float)(_shrink)
@@ -116,20 +115,26 @@ def _step(e: Emitter, kind: Value, given: Any, scale: Value, gradient: Any, plac
 
 
 @inline
-def _step_range(update: Update, gradient: Reals, start: int, count: int) -> float:
-    learner, size = update.learner, update.learner.model.size
-    beta1, beta2, rate = learner.beta1, learner.beta2, update.rate
-    coefficients = Coefficients(
-        rate / (1.0 - update.beta1_power) if learner.moment_count == 2 else rate,
+def coefficients_of(learner: Learner, rate: float, beta1_power: float, beta2_power: float) -> Coefficients:
+    """For the update that has this rate and these powers of the betas."""
+    beta1, beta2 = learner.beta1, learner.beta2
+    return Coefficients(
+        rate / (1.0 - beta1_power) if learner.moment_count == 2 else rate,
         beta1,
         beta2,
         1.0 - beta1,
         1.0 - beta2,
-        1.0 / math.sqrt(1.0 - update.beta2_power),
+        1.0 / math.sqrt(1.0 - beta2_power),
         learner.epsilon,
         rate * learner.weight_decay,
         float(learner.nesterov),
     )
+
+
+@inline
+def _step_range(update: Update, gradient: Reals, start: int, count: int) -> float:
+    learner, size = update.learner, update.learner.model.size
+    coefficients = coefficients_of(learner, update.rate, update.beta1_power, update.beta2_power)
     moments, backup = learner.moments + start, learner.backup + start
     return _step(
         learner.moment_count * 2 + update.undoable,

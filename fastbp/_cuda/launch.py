@@ -15,6 +15,7 @@ from fastbp._cuda import kernels
 from fastbp._cuda.memory import Buffer, aligned, wait_for_streams
 from fastbp._cuda.primitives import THREADS
 from fastbp._cuda.tables import Task, as_bytes, links_of, model_on_device
+from fastbp._formulas.updates import shrink_factor
 from fastbp._native.records import Address
 from fastbp._plan import Plan
 from fastbp._script import EVALUATE, GRADIENT
@@ -106,7 +107,7 @@ class Launcher:
             task.model = model_on_device(member.model, links, member.units, (links_at, weights, *units))
             task.model.pieces, task.scratch, task.pass_count = pieces_at, scratch[index], len(member.passes)
             task.order = order - 8 * int(member.passes["first"][0]) if member.order.size else 0
-            task.shrink = 2.0 ** (-80 if member.weights.itemsize == 4 else -540)
+            task.shrink = shrink_factor(is_single=member.weights.itemsize == 4)
 
     def _tables_of(self, plan: Plan) -> tuple[np.ndarray, list[Address], Buffer]:
         if plan not in self._plans:

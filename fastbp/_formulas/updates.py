@@ -41,6 +41,11 @@ def adam(xp: Math, c: Coefficients, g: Number, w: Number, m: Number, v: Number) 
 STEPS = (descent, momentum, adam)
 
 
+def shrink_factor(is_single: bool) -> float:
+    """A factor that keeps the square of any finite number finite, in float32 or in float64."""
+    return 2.0 ** (-80 if is_single else -540)
+
+
 def learning_rate(peak: float, length: int, warmup: int, updates: int) -> float:
     """The rate after so many updates: constant if `length` is 0, and otherwise `Cosine`'s."""
     if not length:
