@@ -99,7 +99,13 @@ def altered(change):
     return module
 
 
+class Residual(nn.ModuleList):
+    def forward(self, x):
+        return x + self[0](x)
+
+
 REFUSED = {
+    "Residual: it has its own forward": lambda: nn.Sequential(Residual([nn.Linear(2, 2)])),
     "bidirectional": lambda: nn.GRU(2, 2, bidirectional=True),
     "proj_size": lambda: nn.LSTM(2, 3, proj_size=2),
     "Doubled: it has its own forward": lambda: nn.Sequential(Doubled(2, 2)),
@@ -129,6 +135,13 @@ REFUSED = {
 def test_what_cannot_be_reproduced_is_refused_by_name(cause):
     with pytest.raises(ValueError, match=cause):
         fb.from_torch(REFUSED[cause]())
+
+
+def test_a_module_list_is_applied_in_order():
+    modules = [nn.Linear(2, 3), nn.Tanh(), nn.Linear(3, 1)]
+    x = torch.ones(1, 2)
+    expected = nn.Sequential(*modules)(x).detach().numpy()
+    assert_close(fb.from_torch(nn.ModuleList(modules)).predict(x.numpy()), expected, TOLERANCE["float32"])
 
 
 def test_wrong_kinds_are_refused():

@@ -13,7 +13,8 @@ from fastbp._network import Network
 from fastbp._scaling import Scaling
 
 _NAMES = {kind: name for name, (kind, _) in ACTIVATIONS.items()}
-_KINDS = (nn.Sequential, nn.Linear, nn.RNN, nn.GRU, nn.LSTM, nn.Identity, nn.Dropout, Gain, Unrolled, Stack, *_NAMES)
+_LISTS = (nn.Sequential, nn.ModuleList)
+_KINDS = (*_LISTS, nn.Linear, nn.RNN, nn.GRU, nn.LSTM, nn.Identity, nn.Dropout, Gain, Unrolled, Stack, *_NAMES)
 _DTYPES = {torch.float32: "float32", torch.float64: "float64"}
 
 
@@ -73,11 +74,11 @@ def _check_unaltered(module: Any) -> None:
 
 def _leaves(module: Any) -> Iterator[Any]:
     """The modules that compute something, in order."""
-    if not isinstance(module, list | tuple | nn.ModuleList):
+    if not isinstance(module, list | tuple):
         if not isinstance(module, nn.Module):
             raise TypeError(f"from_torch takes a torch.nn.Module or a list of them, not {type(module).__name__}")
         _check_unaltered(module)
-    if isinstance(module, list | tuple | nn.ModuleList | nn.Sequential):
+    if isinstance(module, (list, tuple, *_LISTS)):
         for child in module:
             yield from _leaves(child)
     elif isinstance(module, Stack):
