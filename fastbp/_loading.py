@@ -21,5 +21,7 @@ def load(path: str | os.PathLike[str], *, device: str = "cpu") -> Any:
         return trainer_from(network, contents, device) if "trainer" in contents.header else network
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
+    except MemoryError as error:
+        raise ValueError(f"cannot load {path}: it declares sizes that do not fit in memory ({error})") from error
     except (KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"cannot load {path}: its header is malformed ({error!r})") from error

@@ -13,6 +13,7 @@ from fastbp._arrays import Given, as_numbers, in_place
 from fastbp._cpu.entries import Entries, call, entries_for
 from fastbp._device import checked_device
 from fastbp._embed import NETWORK_TYPES, CFunction, Handle, network_handle
+from fastbp._formulas import activations
 from fastbp._initial import initial_parameters
 from fastbp._layers import Dense, Layer, Recurrent, checked_stack
 from fastbp._native.bridge import argument
@@ -346,5 +347,6 @@ def MLP(
         raise TypeError(f"sizes must be a list of whole numbers, not {sizes!r}")
     if len(sizes) < 2:
         raise ValueError(f"sizes must give the inputs and at least one layer, not {sizes!r}")
+    _checks.choice("activation", activation, activations.NAMES)  # even if no hidden layer uses it
     hidden = [Dense(units, activation, gain=gain) for units in sizes[1:-1]]
     return Network(sizes[0], [*hidden, Dense(sizes[-1], output, gain=gain)], dtype=dtype, seed=seed)

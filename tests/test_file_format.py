@@ -100,6 +100,15 @@ def test_absurd_sizes_are_refused_before_memory_is_taken(place, value, tmp_path)
         tracemalloc.stop()
 
 
+def test_settings_that_need_more_memory_than_there_is_are_refused(monkeypatch):
+    def exhausted(*_):
+        raise MemoryError("Unable to allocate")
+
+    monkeypatch.setattr("fastbp._learning.aligned_zeros", exhausted)
+    with pytest.raises(ValueError, match=r"cannot load .* do not fit in memory"):
+        fb.load(TRAINER)
+
+
 @pytest.mark.parametrize(
     ("text", "size"),
     [(b"[" * 10**5, None), (b"\xff\xfe{", None), (b"[]", None), (b"null", None), (b"{}", 2**32 - 1), (b"{}", 2**20)],

@@ -27,6 +27,7 @@ IMPOSSIBLE = [
     ("layer", lambda: fb.Network(1, [])),
     ("inputs", lambda: fb.Network(0, [fb.Dense(1)])),
     ("sizes", lambda: fb.MLP([3])),
+    ("activation", lambda: fb.MLP([2, 2], "nonsense")),
     ("dtype", lambda: fb.MLP([1, 1], dtype="float16")),
     ("dtype", lambda: fb.MLP([1, 1]).astype("int32")),
     ("readout", lambda: recurrent("first")),
