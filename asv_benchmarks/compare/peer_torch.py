@@ -56,7 +56,7 @@ def _recurrent_layer(case, cell):
     return layer
 
 
-def _model(case):
+def model(case):
     """The forward function and its parameters. Plain functions cost less per call than modules."""
     (cells, dense), units = layout.split_weights(case), _units(case)
     cells = [_recurrent_layer(case, cell) for cell in cells]
@@ -88,7 +88,7 @@ def _batches(case):
 
 
 def fit(case):
-    (forward, parameters), units, batches = _model(case), _units(case), _batches(case)
+    (forward, parameters), units, batches = model(case), _units(case), _batches(case)
     if case.optimizer == "Adam":
         optimizer = torch.optim.Adam(parameters, case.learning_rate, fused=True)
     else:
@@ -128,5 +128,5 @@ def fit(case):
 
 
 def predictor(case):
-    (forward, _), units, output = _model(case), _units(case), ACTIVATIONS[case.output]
+    (forward, _), units, output = model(case), _units(case), ACTIVATIONS[case.output]
     return torch.inference_mode()(lambda x: units.outputs(output(forward(torch.from_numpy(x))[0])).numpy())

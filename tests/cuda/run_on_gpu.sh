@@ -1,6 +1,6 @@
 #!/bin/sh
 # Everything that needs a real GPU: the tests, compute-sanitizer, the example and the benchmarks.
-# Needs `pip install -e '.[cuda,test]' asv`, and the CUDA toolkit's compute-sanitizer on the PATH.
+# docs/cuda.md lists what it needs.
 set -eu
 cd "$(dirname "$0")/../.."
 export NUMBA_ENABLE_CUDASIM=0
@@ -14,3 +14,5 @@ python examples/particles_cuda.py
 cd asv_benchmarks
 asv machine --yes
 asv run --python=same --show-stderr --bench '^gpu\.'
+cd ..
+python -m asv_benchmarks.compare.gpu

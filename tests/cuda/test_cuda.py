@@ -81,3 +81,17 @@ def test_without_a_card_nothing_falls_back(has_gpu):
 def test_other_optimizers_are_refused_by_name(optimizer):
     with pytest.raises(ValueError, match=f"cannot run {type(optimizer).__name__}"):
         fb.Trainer(fb.MLP([1, 1]), optimizer=optimizer, device="cuda")
+
+
+@pytest.mark.parametrize(("kind", "members"), [("tanh", 3), ("GRU", 3)])
+def test_the_gpu_benchmarks_peer_does_the_same_work(kind, members):
+    pytest.importorskip("torch")
+    code = f"""
+from asv_benchmarks.benchmarks.gpu import Case, fit_on
+from asv_benchmarks.compare.peer_torch_graph import fit
+case = Case({kind!r}, (2, 5, 3), 4, length=6 if {kind == "GRU"} else 1, updates=3, members={members})
+for run in (fit_on("cpu", case), fit(case)):
+    print([run() for _ in range(10)][-1])
+"""
+    ours, peers = map(float, python("-c", code).split())
+    assert ours == pytest.approx(peers, rel=1e-4)
