@@ -36,6 +36,7 @@ def main(folder, dtype):
             signatures[kernel] = (numba.int64, real, *[numba.int64] * (kernel.py_func.__code__.co_argcount - 2))
     for kernel, signature in signatures.items():
         library = kernel.compile(signature).library
+        library.get_cubin()  # a launch links optimised IR to machine code, and never reads this PTX
         Path(folder, f"{kernel.__name__}.ptx").write_text(library.get_asm_str())
         others = [module for module in library.llvm_strs if not re.search(r"^define .*_cuda7doubles", module, re.M)]
         Path(folder, f"{kernel.__name__}.narrow").write_bytes(nvvm.compile_ir(others, arch="compute_90"))
