@@ -22,6 +22,10 @@ class OnDevice:
         self.owner, self.dtype, self.shape = owner, np.dtype(interface["typestr"]), tuple(interface["shape"])
         self.address, self.is_read_only = interface["data"]
         self.strides = tuple(interface.get("strides") or memory.c_strides(self.shape, self.dtype))
+        steps = [stride for size, stride in zip(self.shape, self.strides, strict=True) if size > 1]
+        # On a GPU a misaligned read is an error that no later call in the process survives.
+        if self.dtype in _KINDS and any(offset % self.dtype.itemsize for offset in (self.address, *steps)):
+            raise ValueError(f'device="cuda" cannot read a misaligned device array of {self.dtype}; pass a copy of it')
 
     def on_host(self) -> np.ndarray:
         """A copy, which remembers its original."""

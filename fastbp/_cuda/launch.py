@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastbp._cuda import kernels
-from fastbp._cuda.memory import Buffer, aligned, wait_for_streams
+from fastbp._cuda.memory import Buffer, aligned, needing, wait_for_streams
 from fastbp._cuda.primitives import THREADS
 from fastbp._cuda.tables import Task, as_bytes, links_of, model_on_device
 from fastbp._formulas.updates import shrink_factor
@@ -83,7 +83,7 @@ class Launcher:
         tasks = [as_bytes(member.task) for member in members]
         table = np.concatenate(tasks)
         arguments = (self._tasks.send([table])[0], first.weights.dtype.type(0))
-        with warnings.catch_warnings():
+        with needing("the memory for a kernel's code and stacks"), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*Grid size")  # one small network does leave a GPU idle
             if spreads:
                 _spread(first, blocks, shared, arguments)

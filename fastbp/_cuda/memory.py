@@ -1,18 +1,17 @@
 """Device memory, and copies to and from it. Every copy is synchronous."""
 
+import contextlib
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numba import cuda
-from numba.cuda.cudadrv.driver import CudaAPIError
 
 from fastbp._cuda.primitives import SIMULATED
 
-_OUT_OF_MEMORY = 2  # CUDA_ERROR_OUT_OF_MEMORY
 _ALIGNMENT = 16
 
 
@@ -40,17 +39,24 @@ def wait_for_streams() -> None:
     cuda.synchronize()
 
 
-def empty(shape: Any, dtype: Any = np.uint8) -> Any:
+@contextlib.contextmanager
+def needing(what: str) -> Iterator[None]:
+    """Turn running out of device memory into a `MemoryError`."""
     try:
-        return cuda.device_array(shape, dtype)
-    except (CudaAPIError, MemoryError) as error:
-        if isinstance(error, CudaAPIError) and getattr(error, "code", None) != _OUT_OF_MEMORY:
+        yield
+    except Exception as error:
+        # Numba and cuda.core, which launches for it, have their own classes of error; both give the driver's name.
+        if not isinstance(error, MemoryError) and "CUDA_ERROR_OUT_OF_MEMORY" not in str(error):
             raise
-        megabytes = int(np.prod(shape)) * np.dtype(dtype).itemsize // 10**6
         raise MemoryError(
-            f"the GPU cannot give {megabytes:,} MB more; the network keeps the weights that it had. "
+            f"the GPU cannot give {what}; the network keeps the weights that it had. "
             "Try less data, fewer trainers at a time, or bptt=Chunks(length)"
         ) from error
+
+
+def empty(shape: Any, dtype: Any = np.uint8) -> Any:
+    with needing(f"{int(np.prod(shape)) * np.dtype(dtype).itemsize // 10**6:,} MB more"):
+        return cuda.device_array(shape, dtype)
 
 
 def download(address: int, size: int) -> np.ndarray:

@@ -118,7 +118,9 @@ def test_layers_wider_than_a_panel_in_and_out_of_shared_memory(monkeypatch, shar
 @pytest.mark.skipif(SIMULATED, reason="too slow to simulate")
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
-    ("layers", "shape"), [([fb.Dense(300, "tanh")] * 2, (40_000,)), ([fb.LSTM(70), fb.GRU(33)], (37, 50))]
+    ("layers", "shape"),
+    [([fb.Dense(300, "tanh")] * 2, (40_000,)), ([fb.LSTM(70), fb.GRU(33)], (37, 50))],
+    ids=["many_rows", "sequences"],
 )
 def test_full_sizes(layers, shape, dtype):
     net = random_network(5, [*layers, fb.Dense(3)], dtype)
@@ -265,6 +267,14 @@ def test_device_arrays_are_used_in_place(monkeypatch):
     assert history.loss == fb.Trainer(dense(), seed=0).fit(x, y, epochs=1).loss
 
 
+@pytest.mark.parametrize(("offset", "row"), [(4, 16), (0, 20)])
+def test_a_misaligned_device_array_is_refused(offset, row):
+    room = to_device(np.zeros(10))
+    x = foreign(room, shape=(3, 2), strides=(row, 8), data=(memory.address_on_device(room) + offset, False))
+    with pytest.raises(ValueError, match="misaligned"):
+        dense().predict(x, device="cuda")
+
+
 def test_a_state_on_the_device_is_advanced_there():
     net = recurrent()
     (x, y), expected = random_data(net, (2,)), random_state(net)
@@ -315,16 +325,18 @@ def test_a_saved_trainer_resumes_on_either_device(tmp_path):
         assert_close(one.network.get_parameters(), trainer.network.get_parameters(), tolerance)
 
 
-def test_running_out_of_memory_loses_no_weights(monkeypatch):
+@pytest.mark.parametrize("when", ["allocating", "launching"])
+def test_running_out_of_memory_loses_no_weights(monkeypatch, when):
     def fail(*_):
-        error = memory.CudaAPIError(2, "out of memory")
-        error.code = 2
-        raise error
+        raise RuntimeError("Call to the driver results in CUDA_ERROR_OUT_OF_MEMORY")
 
     def exhaust(trainer, history):
         kept.append(trainer.network.get_parameters())
-        monkeypatch.setattr(memory.Buffer, "lay_out", lambda *_: memory.empty(2**40))
-        monkeypatch.setattr(cuda, "device_array", fail)
+        if when == "launching":
+            monkeypatch.setattr(launch, "_start", fail)
+        else:
+            monkeypatch.setattr(memory.Buffer, "lay_out", lambda *_: memory.empty(2**40))
+            monkeypatch.setattr(cuda, "device_array", fail)
 
     trainer, kept = fb.Trainer(dense()), []
     with pytest.raises(MemoryError, match="GPU"):
