@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import shutil
 import sys
 
 import pytest
@@ -25,9 +26,24 @@ def has_gpu():
     return python("-c", "import fastbp.cuda; print(fastbp.cuda.is_available())").strip() == "True"
 
 
+@pytest.fixture(scope="module")
+def cuda_compiler():
+    if python("-c", "from numba.cuda.cudadrv import nvvm; print(nvvm.is_available())").strip() != "True":
+        pytest.skip("the CUDA compiler library is not installed")
+
+
 @needs_package
 def test_on_a_gpu_or_in_the_simulator(has_gpu):
     assert " passed" in python("-m", "pytest", "-q", "tests/cuda/on_device.py", simulated=not has_gpu)
+
+
+@needs_package
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler")
+def test_compiled_kernels_on_a_mock_driver(has_gpu, cuda_compiler):
+    if has_gpu:
+        pytest.skip("there is a card")
+    options = ("-p", "tests.cuda.mock_driver", "-k", "not another_stream and not many_rows")
+    assert " passed" in python("-m", "pytest", "-q", *options, "tests/cuda/on_device.py")
 
 
 @needs_package
@@ -37,9 +53,7 @@ def test_particles_example(has_gpu):
 
 @needs_package
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_every_kernel_compiles_to_ptx(dtype, tmp_path):
-    if python("-c", "from numba.cuda.cudadrv import nvvm; print(nvvm.is_available())").strip() != "True":
-        pytest.skip("the CUDA compiler library is not installed")
+def test_every_kernel_compiles_to_ptx(dtype, tmp_path, cuda_compiler):
     python("-m", "tests.cuda.compile_to_ptx", str(tmp_path), dtype)
     whole = {path.stem: path.read_text() for path in tmp_path.glob("*.ptx")}
     assert set(whole) == {"run_scripts", "run_tiles", "add_tiles", "finish_tiles", "user_kernel"}
