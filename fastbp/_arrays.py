@@ -30,7 +30,8 @@ def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
     missing = tuple(kind for kind in kinds if kind.__name__ in _MISSING)
     for kind in kinds.difference(missing):
         if not issubclass(kind, _NUMBERS):
-            raise TypeError(f"{name} must hold real numbers, not {'text' if kind is str else kind.__name__}")
+            hint = f"; for several sequences, pass list({name})" if kind is np.ndarray else ""
+            raise TypeError(f"{name} must hold real numbers, not {'text' if kind is str else kind.__name__}{hint}")
     if missing:
         array = np.array([np.nan if isinstance(item, missing) else item for item in array.flat]).reshape(array.shape)
     return array.astype(FLOAT64)
@@ -71,7 +72,7 @@ def as_sequences(name: str, value: Any, columns: int | None) -> Sequences:
         if not others and is_contiguous and dtype in (FLOAT32, FLOAT64) and ndim == 2 and columns in (None, *row):
             return list(value)
     arrays = [as_numbers(f"sequence {index} of {name}", one) for index, one in enumerate(value)]
-    rows = {array.shape[1:] for array in arrays if array.size}
+    rows = {array.shape[1:] for array in arrays if array.size} or {array.shape[1:] for array in arrays}
     row = (columns,) if columns else max(rows, default=())
     dtype = FLOAT32 if all(array.dtype == FLOAT32 for array in arrays if array.size) else FLOAT64
     for index, array in enumerate(arrays):
@@ -128,9 +129,13 @@ def empty_like_steps(x: Given, columns: int, dtype: np.dtype) -> Given:
     return [np.empty((len(sequence), columns), dtype) for sequence in x]
 
 
+def _is_mapped(array: Any) -> bool:
+    return isinstance(array, np.memmap) or (isinstance(array, np.ndarray) and _is_mapped(array.base))
+
+
 def for_many_passes(given: Given) -> Given:
     """Rows that cannot be read as vectors, as a data frame's, are worth one copy before many epochs."""
-    if isinstance(given, list) or given.ndim < 2 or given.nbytes > 2**30:
+    if isinstance(given, list) or given.ndim < 2 or given.nbytes > 2**30 or _is_mapped(given):
         return given
     if given.dtype == INT64 or (given.shape[-1] > 1 and given.strides[-1] != given.itemsize):
         return np.ascontiguousarray(given, FLOAT32 if given.dtype == FLOAT32 else FLOAT64)

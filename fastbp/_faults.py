@@ -57,12 +57,18 @@ NOT_A_VECTOR = _fault(ValueError, "{name} has {0} axes but must have shape ({1},
 WRONG_LENGTH = _fault(ValueError, "{name} has {0} numbers but must have shape ({1},)")
 ONE_SAMPLE = _fault(
     ValueError,
-    "x is 1-D but the network takes {0} inputs, so x must have shape (rows, {0}); for one sample use step",
+    "x is 1-D but the network takes {0} inputs, so x must have shape (rows, {0}); "
+    "for one sample use step or observe, or pass x[None]",
 )
 X_AXES = _fault(ValueError, "x has {0} axes; a dense network takes (rows, inputs), a recurrent one 1 to 3 axes")
 X_COLUMNS = _fault(ValueError, "x has {0} columns but the network takes {1} inputs")
 AXES = _fault(ValueError, "{name} has {0} axes, but for this x and network it must have {1}")
 COLUMNS = _fault(ValueError, "{name} has {0} columns but the network has {1} outputs")
+CLASS_COLUMNS = _fault(
+    ValueError,
+    "y has {0} columns but the network has {1} outputs; "
+    "give a probability for each, or class numbers with no column axis",
+)
 STATE_COLUMNS = _fault(ValueError, "{name} has {0} numbers for each sequence but the network's state has {1}")
 ROWS = _fault(ValueError, "{name} has {0} rows but x has {1}")
 SEQUENCES = _fault(ValueError, "{name} is for {0} sequences but x has {1}")
@@ -99,10 +105,10 @@ TOO_LARGE = _fault(MemoryError, "this call needs {0:,} MB of scratch, more than 
 TOO_LONG = _fault(
     MemoryError,
     "unfolding {1:,} steps needs {0:,} MB, more than the machine can give; "
-    "train with bptt=Chunks(length) or bptt=Windows(length)",
+    "train with bptt=Chunks(length) or bptt=Windows(length), under Adam or SGD",
 )
 DIVERGED = _fault(
     DivergenceError,
     "training diverged at update {0}: the loss, a weight or the optimiser's state is no longer finite. "
-    "Try a lower learning rate, clip=1.0, or network.standardize(x, y)",
+    "Try network.standardize(x, y), or with SGD and Adam a lower learning rate or clip=1.0",
 )

@@ -128,6 +128,9 @@ class Fit:
             except DivergenceError as error:
                 self.history.stop_reason, error.history = "diverged", self.history
                 raise
+            except ValueError as error:  # as when a schedule ends: the epochs before that are not lost
+                vars(error).setdefault("history", self.history)
+                raise
             finally:
                 self.epochs.end()
                 if self._best is not None:

@@ -124,6 +124,7 @@ class _Builder:
                 stage = last = self.dense(layer, x, dx, mirrored, is_output=index == len(layers) - 1)
             else:
                 stage, last = self.recurrent(layer, cell, x, dx, mirrored)
+                model.body_stages, model.body_pieces = index + 1, len(self.pieces)
             self.stages.append(stage)
             x, dx = last.outputs, last.d_outputs
         model.y, model.dy, model.last_sums, model.last_gain = x, dx, last.sums, last.gain

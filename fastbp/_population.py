@@ -48,6 +48,8 @@ def fit_many(
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}")
     tasks = _tasks(len(members), data, fit_options)
+    if unknown := fit_options.keys() - {field.name for field in dataclasses.fields(FitOptions)}:
+        raise TypeError(f"fit_many has no option {min(unknown)!r}; it takes those of Trainer.fit")
     options = FitOptions(**fit_options)
     fits = _checked_fits(members, tasks, options)
     bar = ProgressBar(options.progress, len(members), "trainers")

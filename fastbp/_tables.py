@@ -86,6 +86,8 @@ class Model(Record):
     stage_count: int  # layers, that is; inner stages come after them
     pieces: Ref[Piece]
     piece_count: int
+    body_stages: int  # the stages, and their pieces, up to the last recurrent one
+    body_pieces: int
     size: int  # of the parameters with their padding
     mirror_size: int
     places: Pointer[Int32]  # where each public parameter is among the padded ones

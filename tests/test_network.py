@@ -240,3 +240,15 @@ def test_print_is_a_table_with_a_row_for_each_layer():
     rows = [next(i for i, row in enumerate(str(net).splitlines()) if k in row) for k in ("LSTM", "GRU", "Dense")]
     assert rows[0] < rows[1] < rows[2]
     assert str(net.parameter_count) in str(net)
+
+
+def test_out_may_overlap_x_by_whole_sequences():
+    net = fb.Network(1, [fb.Elman(4), fb.Dense(1)], dtype="float64", seed=0)
+    table = np.random.default_rng(0).normal(size=(5, 40, 1)).transpose(1, 0, 2)
+    expected = net.predict(table[:-1])
+    np.testing.assert_array_equal(net.predict(table[:-1], out=table[1:]), expected)
+
+
+def test_standardize_takes_the_ragged_targets_that_fit_takes():
+    net = fb.Network(1, [fb.Elman(2), fb.Dense(1)]).standardize([np.ones(3), np.ones(2)], [[1, 2, 3], [4, 5]])
+    assert net.scaling.output_offset == pytest.approx([3])

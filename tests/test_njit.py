@@ -314,3 +314,15 @@ def test_the_floating_point_mode_is_left_alone_even_by_an_error():
         double_after_each_call(trainer, X[0], Y[0] * 1e30, tiny)
     tiny *= 2
     assert bits[0] == 16
+
+
+@pytest.mark.parametrize("make", [dense, recurrent])
+def test_a_state_may_be_none_on_some_paths(make):
+    net = make()
+    assert_allclose(step_any(net, X[0]), net.predict(X)[0], atol=1e-5)
+
+
+@numba.njit
+def step_any(net, x):
+    state = net.initial_state() if net.state_size else None
+    return net.step(x, np.empty(2), state)

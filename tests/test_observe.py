@@ -109,3 +109,14 @@ def test_a_bad_sample_raises_and_changes_nothing(options, x, y, error):
         trainer.observe(np.array(x, float), np.array(y, float))
     assert feed(trainer) == feed(twin)
     assert_array_equal(trainer.network.get_parameters(), twin.network.get_parameters())
+
+
+@pytest.mark.parametrize("call", ["observe", "update"])
+def test_a_state_that_overflows_while_nothing_is_scored_is_not_kept(call):
+    net, state = fb.Network(1, [fb.Elman(1, "identity")]), np.zeros(1)
+    net.set_parameters([1, 10, 0])
+    trainer = fb.Trainer(net, bptt=fb.Chunks(4))
+    with pytest.raises(fb.DivergenceError):
+        for _ in range(60):
+            trainer.observe(1.0, np.nan) if call == "observe" else trainer.update([1.0], [np.nan], state=state)
+    assert np.isfinite([*trainer.state, *state]).all()

@@ -247,3 +247,18 @@ RECURRENT = fb.Network(1, [fb.Elman(2), fb.Dense(1)])
 def test_what_cannot_be_honoured_is_refused(word, attempt):
     with pytest.raises(ValueError, match=word):
         attempt()
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS[:2])
+def test_pauses_change_no_bit_on_ragged_sequences(optimizer):
+    first, second = (random_network(2, [fb.Elman(4), fb.Dense(1)]) for _ in range(2))
+    x, y = random_data(first, LENGTHS)
+    fb.Trainer(first, optimizer=optimizer).fit(x, y, epochs=10)
+    fb.Trainer(second, optimizer=optimizer).fit(x, y, epochs=10, callback=lambda *_: False)
+    assert_array_equal(first.get_parameters(), second.get_parameters())
+
+
+def test_lbfgs_goes_on_when_its_first_step_is_too_short_to_show_in_the_loss():
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    trainer = fb.Trainer(fb.MLP([2, 1], seed=0), optimizer=fb.LBFGS())
+    assert trainer.fit(1e-4 * x, x @ [1, -2], epochs=200).loss[-1] < 1e-3

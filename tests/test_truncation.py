@@ -199,3 +199,10 @@ def test_windows_refuse_an_initial_state():
     net = network()
     with pytest.raises(ValueError, match="initial_state"):
         fb.Trainer(net, bptt=fb.Windows(4)).fit(*random_data(net, (9,)), initial_state=net.initial_state())
+
+
+def test_windows_that_miss_every_target_are_drawn_again():
+    y = np.full(100, np.nan)
+    y[[0, -1]] = 1
+    trainer = fb.Trainer(fb.Network(1, [fb.Elman(4), fb.Dense(1)], seed=0), bptt=fb.Windows(10), seed=0)
+    assert (np.array(trainer.fit(np.ones(100), y, epochs=6).loss) > 0).all()

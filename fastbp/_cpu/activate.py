@@ -6,7 +6,7 @@ from fastbp._cpu.matrix import Matrix, map_vectors
 from fastbp._cpu.vector_math import VectorMath
 from fastbp._formulas.activations import ELEMENTWISE, IDENTITY, SOFTMAX
 from fastbp._native.compiler import inline, kernel, primitive
-from fastbp._native.emitter import Emitter, Value, Variable
+from fastbp._native.emitter import Emitter, Value, Variable, stack_slot
 from fastbp._native.records import Reals
 from fastbp._tables import Stage
 
@@ -18,22 +18,38 @@ def _one_row(matrix: Any, row: Value) -> Any:
 
 
 def _softmax(e: Emitter, gain: Value, sums: Any, outputs: Any) -> None:
-    """Also leaves the log-probabilities in `sums`, from which the cross-entropy cannot overflow."""
-    with e.loop(0, sums.rows) as row:
-        s, y = _one_row(sums, row), _one_row(outputs, row)
-        highest = Variable(e.vector(float("-inf")))
-        with e.loop(0, s.columns, e.lanes) as column:
-            inside = e.first_lanes(s.columns - column)
-            highest.value = e.maximum(highest.value, e.where(inside, e.load(s.data + column), highest.value))
-        top = e.vector(e.reduce(highest.value, e.maximum))
+    """Also leaves the log-probabilities in `sums`, from which the cross-entropy cannot overflow.
 
-        def exponentiate(value: Value) -> list[Value]:
-            power = VectorMath(e).exp(gain * (value - top))
-            return [power, power]
+    Each stage runs over a vector's length of rows, whose chains of latency then overlap and share one logarithm.
+    """
+    xp, vector = VectorMath(e), e.vector(0).type
+    tops, shares, logarithms = (stack_slot(e.builder, vector).cast(e.real.as_pointer()) for _ in range(3))
+    with e.loop(0, sums.rows, e.lanes) as first:
+        count = e.minimum(sums.rows - first, e.lanes)
+        with e.loop(0, count) as row:
+            s, highest = _one_row(sums, first + row), Variable(e.vector(float("-inf")))
+            with e.loop(0, s.columns, e.lanes) as column:
+                inside = e.first_lanes(s.columns - column)
+                highest.value = e.maximum(highest.value, e.where(inside, e.load(s.data + column), highest.value))
+            e.store(tops + row, e.reduce(highest.value, e.maximum))
 
-        total = map_vectors(e, exponentiate, [s], [y], sums=1)[0].cast(e.real)
-        logarithm = e.vector(e.math("log", total))
-        map_vectors(e, lambda s, y: [gain * (s - top) - logarithm, y / total], [s, y], [s, y])
+        gathered = Variable(e.vector(1))
+        with e.loop(0, count) as row:
+            s, y, top = _one_row(sums, first + row), _one_row(outputs, first + row), e.load_scalar(tops + row)
+
+            def exponentiate(value: Value) -> list[Value]:
+                shifted = gain * (value - top)
+                return [shifted, *[xp.exp(shifted)] * 2]
+
+            (total,) = map_vectors(e, exponentiate, [s], [s, y], sums=1)
+            gathered.value = e.where(e.first_lanes(row), gathered.value, total.cast(e.real))
+        e.store(shares, 1 / gathered.value)
+        e.store(logarithms, xp.log(gathered.value))
+
+        with e.loop(0, count) as row:
+            s, y = _one_row(sums, first + row), _one_row(outputs, first + row)
+            share, logarithm = e.load_scalar(shares + row), e.load_scalar(logarithms + row)
+            map_vectors(e, lambda s, y: [s - logarithm, y * share], [s, y], [s, y])
 
 
 def _softmax_backward(e: Emitter, gain: Value, outputs: Any, deltas: Any) -> None:

@@ -122,7 +122,9 @@ def bind_outputs(model: Model, call: Call, argument: int, array: Array, data: Da
         return refuse(call, faults.AXES, argument, array.ndim, leading + 1, 0)
     columns = attach(array, data.out if written else data.y, data.batched, has_steps)
     if array.ndim > leading and columns != model.outputs:
-        return refuse(call, faults.COLUMNS, argument, columns, model.outputs, 0)
+        return refuse(
+            call, faults.CLASS_COLUMNS if loss == CROSS_ENTROPY else faults.COLUMNS, argument, columns, model.outputs, 0
+        )
     if loss == CROSS_ENTROPY and array.ndim == leading:
         data.labels = 1
     return _match_x(call, argument, array, data, has_steps)
@@ -197,4 +199,7 @@ def would_overwrite_x(model: Model, data: Data, x: Array, out: Array) -> bool:
     # Columns of one table are safe: both rows lie within one of its rows.
     x_end = reads.address + larger(model.inputs * reads.column_stride, 4)
     out_end = writes.address + larger(model.outputs * writes.column_stride, 4)
-    return larger(x_end, out_end) - smaller(reads.address, writes.address) > abs(reads.step_stride)
+    table_row = abs(reads.step_stride)
+    if data.sequences > 1:
+        table_row = smaller(table_row, abs(reads.sequence_stride))
+    return larger(x_end, out_end) - smaller(reads.address, writes.address) > table_row

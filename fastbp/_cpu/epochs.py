@@ -15,6 +15,7 @@ from fastbp._native.records import Doubles, Record, Ref
 from fastbp._native.system import copy_bytes, flush_denormals, restore_mode, size_of, smaller
 
 UPDATE_OVERHEAD = 400.0  # cycles
+MOST_REDRAWS = 64  # for each step of a window; an epoch meets any one target at least about once in `length` tries
 PREFETCH_DISTANCE = 8  # samples
 
 
@@ -38,6 +39,7 @@ class Run(Record):
     at_start: Progress
     loss_sum: float
     weight_sum: float
+    redraws: int
 
 
 @kernel
@@ -129,6 +131,10 @@ def _train(run: Run, call: Call) -> int:
         run.budget -= cycles(model, rows, DIFFERENTIATE) + rows * job.row_cycles + UPDATE_OVERHEAD
 
         if run.place == run.items and not job.count:
+            if not run.weight_sum and learner.truncation == WINDOWS and run.redraws < MOST_REDRAWS * learner.length:
+                run.place, run.redraws = 0, run.redraws + 1  # the windows missed every target, so this was no epoch
+                continue
+            run.redraws = 0
             loss = run.loss_sum if job.loss == SSE else run.loss_sum / run.weight_sum
             run.losses[run.epochs_ended], run.place = loss, 0
             run.epochs_ended += 1

@@ -68,7 +68,7 @@ def _find_bad(
     return _refuse_at(call, code, argument, data, sequence, -1, -1)
 
 
-@kernel
+@inline
 def _count_classes(model: Model, call: Call, data: Data, sequence: int, step: int) -> int:
     """1 if this step has a class or a distribution, 0 if it is missing, or minus a fault's code."""
     start, total = locate(data.y, sequence, step), 0.0

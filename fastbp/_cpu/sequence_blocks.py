@@ -22,13 +22,17 @@ from fastbp._cpu.job import (
     workspace_of,
 )
 from fastbp._cpu.layers import Rows, view, weight_gradients
-from fastbp._cpu.matrix import Column
+from fastbp._cpu.matrix import Column, fill
 from fastbp._cpu.passes import UNSCORED, Score, backward_rows, clear_carries, forward_rows, score
 from fastbp._cpu.sources import Picks, Source, locate, steps_from
 from fastbp._cpu.time_loop import Steps
+from fastbp._formulas.losses import GIVEN
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Ints, Reals
 from fastbp._native.system import clear_bytes, copy_bytes, itemsize, larger, size_of, smaller, unset
+from fastbp._tables import Buffer, Model
+
+FEWEST_UNREAD_ROWS = 32  # that are worth a span of their own
 
 
 class Block(NamedTuple):
@@ -38,6 +42,8 @@ class Block(NamedTuple):
     addresses: Ints  # scratch for the rows of one span
     offsets: Ints
     origin: int  # the step of the lanes that is step 0 of the workspace
+    unread: int  # nothing reads the outputs of this many first steps, so they go through `body` alone
+    body: Model  # the network up to its last recurrent layer
 
 
 @inline
@@ -120,7 +126,10 @@ def _score_span(job: Job, block: Block, start: int, stop: int) -> Score:
 def _forward_span(job: Job, block: Block, start: int, stop: int) -> Score:
     model, data, rows = job.model, job.data, _rows_of(job, block, start, stop)
     read_inputs(model, _pick(data.x, block, start, stop), data.is_scaled, rows)
-    forward_rows(model, rows, Steps(block.offsets, start, stop))
+    is_unread = block.origin + stop <= block.unread
+    forward_rows(block.body if is_unread else model, rows, Steps(block.offsets, start, stop))
+    if is_unread:
+        return Score(0.0, 0.0, 0.0)
     if job.goal != PREDICT:
         return _score_span(job, block, start, stop)
     if model.last_only:
@@ -138,25 +147,47 @@ def _backward(job: Job, block: Block, span: int, gradient: Reals) -> None:
         clear_bytes(gradient, model.size * itemsize())
     stop = steps
     while stop:
-        start = larger(stop - span, 0)
-        rows = _rows_of(job, block, start, stop)
-        backward_rows(model, job.mirror, rows, Steps(block.offsets, start, stop), job.loss, out.kind != 0)
-        weight_gradients(model, rows, gradient, stop < steps)
+        is_unread = stop <= block.unread
+        start = larger(stop - span, 0 if is_unread else block.unread)
+        rows, part = _rows_of(job, block, start, stop), block.body if is_unread else model
+        if is_unread:
+            fill(view(rows, part.dy), 0.0)
+        backward_rows(
+            part, job.mirror, rows, Steps(block.offsets, start, stop), GIVEN if is_unread else job.loss, out.kind != 0
+        )
+        weight_gradients(part, rows, gradient, stop < steps)
         if out.kind:
             write_input_deltas(model, rows, _pick(out, block, start, stop))
         stop = start
 
 
+@inline
+def _unread_steps(job: Job, lanes: Lane, count: int) -> int:
+    if job.goal == PREDICT and not job.model.last_only:
+        return 0 if job.data.out.kind else lanes.steps
+    steps = lanes.steps - 1  # the last span starts every piece's gradient
+    for index in range(count):
+        steps = smaller(steps, lanes[index].scored)
+    return steps if steps * count >= FEWEST_UNREAD_ROWS else 0
+
+
+@inline
+def _describe_body(model: Model, body: Model) -> None:
+    copy_bytes(model, body, size_of(Model))
+    body.stage_count, body.piece_count = model.body_stages, model.body_pieces
+    if model.body_stages < model.stage_count:
+        copy_bytes(model.stages[model.body_stages].d_inputs, body.dy, size_of(Buffer))
+
+
 @kernel
 def run_sequence_block(job: Job, task: int, thread: int) -> None:
     first, memory = (job.first_block + task) * job.block_size, workspace_of(job, task, thread)
-    lanes, count, indices = (
-        job.lanes[first],
-        smaller(job.block_size, job.count - first),
-        indices_of(job, memory),
-    )
+    lanes, count = job.lanes[first], smaller(job.block_size, job.count - first)
     _sort_longest_first(lanes, count)
-    whole = Block(memory, lanes, count, indices, indices + SPAN_ROWS, 0)
+    indices, unread, body = indices_of(job, memory), _unread_steps(job, lanes, count), unset(Model)
+    if unread:
+        _describe_body(job.model, body)
+    whole = Block(memory, lanes, count, indices, indices + SPAN_ROWS, 0, unread, body)
     if job.state_in.kind:
         _move_states(job, whole, job.state_in, False)
     else:
@@ -166,8 +197,8 @@ def run_sequence_block(job: Job, task: int, thread: int) -> None:
     keeps_steps, span = job.goal == DIFFERENTIATE, SPAN_ROWS // count
     loss, weight, targets, done = 0.0, 0.0, 0.0, 0
     while done < lanes.steps:
-        steps = smaller(span, lanes.steps - done)
-        block = Block(memory, lanes, count, whole.addresses, whole.offsets, 0 if keeps_steps else done)
+        steps = smaller(span, (unread if done < unread else lanes.steps) - done)
+        block = Block(memory, lanes, count, whole.addresses, whole.offsets, 0 if keeps_steps else done, unread, body)
         if done == block.origin:
             _pack(block, lanes.steps if keeps_steps else steps)
         part = _forward_span(job, block, done - block.origin, done - block.origin + steps)

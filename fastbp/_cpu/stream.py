@@ -9,7 +9,7 @@ from fastbp._cpu.gather import read_inputs, read_targets, write_outputs
 from fastbp._cpu.job import reserve
 from fastbp._cpu.layers import Rows, view, weight_gradients
 from fastbp._cpu.learner import SLIDING, Learner, claim, refuse_plainly, unclaim
-from fastbp._cpu.matrix import Column, Matrix, copy, map_vectors
+from fastbp._cpu.matrix import Column, Matrix, column_range, copy, map_vectors
 from fastbp._cpu.optimize import learn, train
 from fastbp._cpu.passes import backward, is_entropy, no_steps, score
 from fastbp._cpu.sample_calls import (
@@ -44,6 +44,7 @@ from fastbp._native.system import (
     stack_bytes,
     unset,
 )
+from fastbp._tables import Model
 
 
 @primitive(bool)
@@ -74,6 +75,16 @@ def _check_values(learner: Learner, call: Call, sample: Data, rows: Rows) -> int
     sample.batched, sample.sequences, sample.lengths, sample.longest, sample.total = 0, 1, NULL, 1, 1
     sample.weights.kind = ABSENT
     return scan_whole(model, call, sample, learner.loss, 0)
+
+
+@inline
+def _next_state_is_finite(model: Model, rows: Rows) -> bool:
+    for index in range(model.body_stages):
+        stage = model.stages[index]
+        state = view(Rows(rows.memory, rows.capacity, 1, 1, True), stage.state)
+        if stage.sections and not _all_finite(column_range(state, 0, stage.sections * padded(state.columns))):
+            return False
+    return True
 
 
 @inline
@@ -153,7 +164,7 @@ def _observe(learner: Learner, call: Call, sample: Data, scratch: Scratch, rows:
     if stream.seen >= larger(learner.washout, learner.length - learner.stride if learner.truncation == SLIDING else 0):
         job.loss_sum, job.weight_sum, job.targets = score(model, rows, Column(rows.memory, 0), learner.loss, True)
         loss = job.loss_sum if learner.loss == SSE or job.targets == 0.0 else job.loss_sum / job.targets
-    if not is_finite(loss):
+    if not (is_finite(loss) and _next_state_is_finite(model, rows)):
         return refuse_plainly(call, faults.DIVERGED, learner.progress.updates + 1)
 
     if stream.pending + 1 < stream.capacity:

@@ -108,6 +108,13 @@ class VectorMath:
         z = x / (2 + x)
         return z * _polynomial(z * z, [2 / (2 * k + 1) for k in range(7 if self.single else 17)])
 
+    def log(self, x: Value) -> Value:
+        """For finite x ≥ 1 only. A NaN passes through."""
+        bits, one = x.reinterpret(self.bits), x.like(1).reinterpret(self.bits)
+        fraction = bits & (1 << self.mantissa) - 1
+        exponent = (bits - fraction - one).cast(self.e.real) * 2.0**-self.mantissa
+        return x * 0 + exponent * float(LN2) + self.log1p((fraction | one).reinterpret(self.e.real) - 1)
+
     def sin(self, x: Value) -> Value:
         return self._wave(x, "sin")
 

@@ -40,6 +40,11 @@ def _field(record: Value, offset: int, kind: ir.Type = INT) -> Value:
 
 def _describe(context: Any, e: Emitter, record: Value, kind: types.Type, value: Any) -> None:
     """Fill in an `Array` record from one of Numba's arrays, a number, a tuple of numbers, or None."""
+    if isinstance(kind, types.Optional):
+        optional = context.make_helper(e.builder, kind, value)
+        for is_given in e.cases(Value(e.builder, optional.valid).cast(INT), (1, 0)):
+            _describe(context, e, record, kind.type if is_given else types.none, optional.data)
+        return
     builder, fields = e.builder, {"kind": bridge.ABSENT}
     axes: list[Any] = []
     if isinstance(kind, types.Array):
@@ -69,6 +74,7 @@ def _describe(context: Any, e: Emitter, record: Value, kind: types.Type, value: 
 
 
 def _check_type(kind: types.Type) -> None:
+    kind = kind.type if isinstance(kind, types.Optional) else kind
     members = [kind.dtype] if isinstance(kind, types.Array) else kind if isinstance(kind, types.BaseTuple) else [kind]
     if kind != types.none and not all(isinstance(member, _REAL) for member in members):
         raise TypingError(f"fastbp takes arrays of real numbers in compiled code, not {kind}")

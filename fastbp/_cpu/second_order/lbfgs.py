@@ -64,9 +64,12 @@ def _between(low: Point, high: Point) -> float:
 def _search(learner: Learner, job: Job, line: Line, loss: float, distance: float) -> bool:
     """Move to a point that meets the strong Wolfe conditions, or failing that to the lowest that was seen."""
     origin = Point(0.0, loss, dot(line.gradient, line.direction, job.model.size))
-    low, high, is_bracketed = origin, origin, False
+    low, high, is_bracketed, noise = origin, origin, False, 4.0 * epsilon() * loss
     for _ in range(MOST_TRIALS if origin.slope < 0.0 else 0):
         point = _try(learner, job, line, distance)
+        if not is_bracketed and point.slope < CURVATURE * origin.slope and abs(point.loss - low.loss) <= noise:
+            distance *= 10.0  # too short a step for the loss to show, but the slope says to go on
+            continue
         if point.loss > loss + DECREASE * distance * origin.slope or point.loss >= low.loss:
             high, is_bracketed = point, True
         elif abs(point.slope) <= -CURVATURE * origin.slope:

@@ -5,6 +5,7 @@ from typing import Any
 
 from fastbp import _faults as faults
 from fastbp._cpu.batch import run_blocks
+from fastbp._cpu.binding import length_of
 from fastbp._cpu.job import Job, reserve_extra
 from fastbp._cpu.learner import Learner, count_update, refuse_plainly
 from fastbp._cpu.matmul import multiply_panel
@@ -123,14 +124,15 @@ def _add_sample(work: Work, weight: float) -> None:
 
 @inline
 def _build_system(work: Work) -> None:
-    job, recurrent = work.job, work.job.model.state_size != 0
+    job = work.job
+    washout = job.lanes.scored if job.model.state_size else 0
     clear_bytes(work.system, job.model.parameter_count * work.probe.stride * 8)
-    for index in range(job.count if recurrent else 1):
-        sequence = job.lanes[index].sequence if recurrent else 0
+    for sequence in range(job.data.sequences):  # not in the lanes' order, which evaluating the loss changes
         begin_sequence(job, work.probe, sequence)
-        for step in range(job.lanes[index].steps if recurrent else job.count):
+        length = length_of(job.data, sequence)
+        for step in range(length):
             linearise(job, work.probe, sequence, step)
-            if not recurrent or step >= job.lanes[index].scored:
+            if step >= (length - 1 if job.model.last_only else washout):
                 _add_sample(work, weight_of(job, sequence, step))
     if work.filled:
         _accumulate(work)
