@@ -240,6 +240,7 @@ class Network:
         records = (self._model.input_units, self._model.output_units)
         for (offset, scale, active), units, rescaling in zip(sides, self._units, records, strict=True):
             units[:, : len(offset)], rescaling.active = (offset, scale, 1 / scale), active
+            rescaling.safe_size = (np.minimum(scale, 1e200) * 1e37 - np.abs(offset)).min()
         self._model.as_built = False
 
     def _check_outputs_can_be_scaled(self) -> None:
@@ -251,9 +252,11 @@ class Network:
         """Set the scaling of the inputs, the outputs or both from the data's means and deviations."""
         scaling = list(self.scaling)
         if x is not None:
-            scaling[:2] = _scaling.mean_and_deviation("x", self._table("x", x, self.inputs), self.inputs, False)
+            x = self._table("x", x, self.inputs)
+            scaling[:2] = _scaling.mean_and_deviation("x", x, self.inputs, False)
         if y is not None:
             self._check_outputs_can_be_scaled()
+            y = _arrays.as_companion("y", y, x, self._readout == "all") if isinstance(x, list) else y
             scaling[2:] = _scaling.mean_and_deviation("y", self._table("y", y, self.outputs), self.outputs, True)
         self.scaling = Scaling(*scaling)
         return self

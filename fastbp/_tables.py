@@ -71,6 +71,7 @@ class Rescaling(Record):
     """Between physical and scaled units. The arrays are padded to whole vectors."""
 
     active: int
+    safe_size: float  # no smaller number overflows float32 when it is scaled
     offset: Doubles
     scale: Doubles
     reciprocal: Doubles

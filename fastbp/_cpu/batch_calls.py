@@ -30,7 +30,7 @@ from fastbp._formulas.losses import GIVEN
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import NULL
-from fastbp._native.system import clear_bytes, flush_denormals, itemsize, larger, local, restore_mode, unset
+from fastbp._native.system import as_doubles, clear_bytes, flush_denormals, itemsize, larger, local, restore_mode, unset
 from fastbp._tables import Model
 
 
@@ -150,6 +150,14 @@ def _export_gradient(learner: Learner, call: Call) -> None:
     export_vector(job.model, job.gradient, out)
 
 
+@inline
+def _states_are_finite(job: Job) -> bool:
+    total = 0.0
+    for index in range(job.count * job.model.state_size):
+        total += 0.0 * as_doubles(job.states.address)[index]
+    return total == 0.0
+
+
 @kernel
 def train_on_batch(learner: Learner, call: Call) -> int:
     """Takes x, y, sample_weight and state. Given a fresh array for the gradient too, it makes no update."""
@@ -169,6 +177,8 @@ def train_on_batch(learner: Learner, call: Call) -> int:
             _export_gradient(learner, call)
         else:
             code = train(call, learner, job, True)
+        if has_state and not code and job.weight_sum == 0.0 and not _states_are_finite(job):  # or the loss would tell
+            code = refuse_plainly(call, faults.DIVERGED, learner.progress.updates + 1)
         for sequence in range(data.sequences if has_state and not code else 0):
             copy_state(job.states, sequence, data.state, sequence, model.state_size)
         restore_mode(mode)
