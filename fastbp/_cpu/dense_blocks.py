@@ -16,8 +16,11 @@ from fastbp._cpu.passes import backward, backward_rows, forward, forward_rows, n
 from fastbp._cpu.sources import Picks, Source, picked
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Reals
-from fastbp._native.system import as_ints, as_reals, pieces_of, prefetch, smaller
+from fastbp._native.system import as_ints, as_reals, larger, pieces_of, prefetch, smaller
 from fastbp._tables import Piece
+
+PREFETCH_DISTANCE = 8  # samples, at least
+CACHED_NUMBERS = 100_000  # fewer stay in the level-2 cache
 
 
 @inline
@@ -35,6 +38,17 @@ def _weights(job: Job, rows: Rows) -> Column:
 
 
 @inline
+def prefetch_following(job: Job, first: int, count: int) -> None:
+    """Shuffled samples are cache misses that no processor can foresee, so ask for the next ones early."""
+    data, start = job.data, first + larger(count, PREFETCH_DISTANCE)
+    if job.order and data.total * (job.model.inputs + job.model.outputs) > CACHED_NUMBERS:
+        x, y = samples(job, data.x, 0), samples(job, data.y, 0)
+        for place in range(start, smaller(start + count, data.total - job.first)):
+            prefetch(picked(x, place))
+            prefetch(picked(y, place))
+
+
+@inline
 def _gather(job: Job, rows: Rows, first: int) -> None:
     model, data = job.model, job.data
     read_inputs(model, samples(job, data.x, first), data.is_scaled, rows)
@@ -42,6 +56,7 @@ def _gather(job: Job, rows: Rows, first: int) -> None:
         read_targets(model, data, samples(job, data.y, first), job.loss, rows)
         if data.weights.kind:
             read_weights(model, data, samples(job, data.weights, first), rows)
+    prefetch_following(job, first, rows.total)
 
 
 @kernel
@@ -120,10 +135,3 @@ def differentiate_piece(job: Job, index: int, thread: int) -> None:
 def deferred_gradient(job: Job, piece: Piece, out: Reals) -> None:
     rows = Rows(as_reals(job.workspaces), 1 if job.count == 1 else job.capacity, 0, job.count, job.count == 1)
     piece_gradient(job.model, piece, rows, out, False)
-
-
-@inline
-def prefetch_sample(job: Job, place: int) -> None:
-    """Shuffled samples are cache misses that no processor can foresee."""
-    prefetch(picked(samples(job, job.data.x, 0), place))
-    prefetch(picked(samples(job, job.data.y, 0), place))

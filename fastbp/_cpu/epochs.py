@@ -2,7 +2,6 @@
 
 from fastbp import _faults as faults
 from fastbp._cpu.binding import Data, bind_examples, length_of
-from fastbp._cpu.dense_blocks import prefetch_sample
 from fastbp._cpu.job import CYCLES_PER_WAITING_THREAD, DIFFERENTIATE, Job, ask_for_team, cycles, reserve
 from fastbp._cpu.learner import SLIDING, WHOLE, WINDOWS, Learner, Progress, refuse_plainly
 from fastbp._cpu.optimize import back_up, train
@@ -16,7 +15,6 @@ from fastbp._native.system import copy_bytes, flush_denormals, restore_mode, siz
 
 UPDATE_OVERHEAD = 400.0  # cycles
 MOST_REDRAWS = 64  # for each step of a window; an epoch meets any one target at least about once in `length` tries
-PREFETCH_DISTANCE = 8  # samples
 
 
 class Run(Record):
@@ -99,9 +97,6 @@ def _begin_batch(run: Run) -> None:
     run.place += job.count
     if job.model.state_size:
         begin_sequences(run.learner, job)
-    elif job.order and job.count < PREFETCH_DISTANCE and run.place + PREFETCH_DISTANCE < run.items:
-        for ahead in range(job.count):
-            prefetch_sample(job, PREFETCH_DISTANCE + ahead)
 
 
 @inline

@@ -3,11 +3,19 @@
 from typing import NamedTuple
 
 from fastbp._cpu.activate import activate, apply_slope
-from fastbp._cpu.matmul import multiply, multiply_panel, multiply_transposed, outer_product, transpose_into
+from fastbp._cpu.matmul import (
+    SMALL_TILE,
+    multiply,
+    multiply_panel,
+    multiply_small,
+    multiply_transposed,
+    outer_product,
+    transpose_into,
+)
 from fastbp._cpu.matrix import Matrix, Panels, column_range, copy, repeated
 from fastbp._native.compiler import inline
 from fastbp._native.records import Reals
-from fastbp._native.system import padded
+from fastbp._native.system import lanes, padded
 from fastbp._tables import Buffer, Model, Piece, Product, Stage
 
 
@@ -94,6 +102,9 @@ def piece_gradient(model: Model, piece: Piece, rows: Rows, out: Reals, add: bool
     x, delta = left.data + piece.left_column, right.data + piece.right_column
     if rows.single and not add:
         outer_product(x, delta, Matrix(out, piece.rows, piece.columns, piece.columns))
+    elif piece.rows * piece.columns <= SMALL_TILE * lanes():
+        deltas = Matrix(delta, rows.total, piece.columns, right.stride)
+        multiply_small(piece.rows, x, left.stride, deltas, out if add else model.zeros, out)
     else:
         multiply_panel(
             piece.rows, rows.total, piece.columns,

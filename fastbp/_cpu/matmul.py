@@ -11,6 +11,7 @@ from fastbp._native.records import Reals
 from fastbp._native.system import lanes, padded, panel, smaller
 
 WIDTHS = range(1, len(target.SHAPE.tile_rows) + 1)  # of a tile, in vectors
+SMALL_TILE = 4  # vectors
 DEPTH_BLOCK = 512  # rows of a panel, and columns of the left operand, that stay in the level-2 cache together
 
 
@@ -74,31 +75,58 @@ def multiply_panel(
     )
 
 
+def _split_tile(
+    e: Emitter, left: Value, step: Any, right: Any, rows: int, vectors: int, start: Value | None
+) -> list[Value]:
+    """A tile with too few sums to hide an addition's latency, so each is split several ways along the depth."""
+    ways = 4 if rows * vectors <= 2 else 2
+    tiles = [[[Variable(e.vector(0)) for _ in range(vectors)] for _ in range(rows)] for _ in range(ways)]
+    if start is not None:
+        tiles[0][0] = [Variable(value) for value in _load_row(e, start, vectors)]
+
+    def add(way: int, k: Value, ahead: int) -> None:
+        row = _load_row(e, right.data + k * right.stride + ahead * right.stride, vectors)
+        for r, sums in enumerate(tiles[way]):
+            _accumulate(e, sums, left + k * step + ahead * step + r, row)
+
+    whole = right.rows & -ways
+    with e.loop(0, whole, ways, may_be_empty=True) as k:
+        for way in range(ways):
+            add(way, k, way)
+    for way in range(1, ways):
+        with e.when(whole + way <= right.rows):
+            add(way, whole, way - 1)
+    sums = [[total.value for row in tile for total in row] for tile in tiles]
+    while len(sums) > 1:
+        sums = [[a + b for a, b in zip(*pair, strict=True)] for pair in zip(sums[::2], sums[1::2], strict=True)]
+    return sums[0]
+
+
 @primitive()
 def _row_tile(e: Emitter, x: Value, w: Any, start: Value, out: Value) -> None:
-    """A single row has too few sums to hide an addition's latency, so each is split several ways."""
     for vectors in e.cases(w.columns // e.lanes, WIDTHS):
-        ways, width = 4 if vectors <= 2 else 2, vectors * e.lanes
-        sums = [[Variable(value) for value in _load_row(e, start, vectors)]]
-        sums += [[Variable(e.vector(0)) for _ in range(vectors)] for _ in range(ways - 1)]
-        whole = w.rows & -ways
-        with e.loop(0, whole, ways, may_be_empty=True) as k:
-            for way in range(ways):
-                _accumulate(e, sums[way], x + k + way, _load_row(e, w.data + k * width + way * width, vectors))
-        for way in range(1, ways):
-            with e.when(whole + way <= w.rows):
-                k = whole + (way - 1)
-                _accumulate(e, sums[way], x + k, _load_row(e, w.data + k * width, vectors))
-        for v in range(vectors):
-            parts = [way[v].value for way in sums]
-            total = parts[0] + parts[1] if ways == 2 else (parts[0] + parts[1]) + (parts[2] + parts[3])
+        for v, total in enumerate(_split_tile(e, x, 1, w._replace(stride=vectors * e.lanes), 1, vectors, start)):
             e.store(out + v * e.lanes, total)
+
+
+@primitive()
+def _small_tiles(e: Emitter, rows: Value, left: Value, step: Value, right: Any, start: Value, out: Value) -> None:
+    for vectors in e.cases(right.columns // e.lanes, WIDTHS):
+        for height in e.cases(rows, range(1, SMALL_TILE // vectors + 1)):
+            for v, total in enumerate(_split_tile(e, left, step, right, height, vectors, None)):
+                e.store(out + v * e.lanes, e.load(start + v * e.lanes) + total)
+
+
+@kernel
+def multiply_small(rows: int, left: Reals, step: int, right: Matrix, start: Reals, out: Reals) -> None:
+    """out = start + leftᵀ · right, where `start` and `out` are at most SMALL_TILE adjacent vectors."""
+    _small_tiles(rows, left, step, right, start, out)
 
 
 # The kernels for single rows are small and not inlined: in a caller's loop, LLVM would prepare every case.
 @kernel
 def _multiply_row(x: Reals, w: Panels, start: Reals, out: Reals) -> None:
-    _row_tile(x, w, start, out)
+    _row_tile(x, Matrix(w.data, w.rows, w.columns, 0), start, out)
 
 
 @inline

@@ -7,7 +7,7 @@ products, activations and losses are the same kernels as for any other block.
 from typing import Any
 
 from fastbp._cpu.activate import activate, apply_slope
-from fastbp._cpu.dense_blocks import samples, samples_in
+from fastbp._cpu.dense_blocks import prefetch_following, samples, samples_in
 from fastbp._cpu.job import DIFFERENTIATE, PREDICT, Job, gradient_of, put_partial, workspace_of
 from fastbp._cpu.layers import Rows
 from fastbp._cpu.matmul import multiply_by_rows_of, multiply_panel
@@ -93,6 +93,7 @@ def run_narrow_block(job: Job, task: int, thread: int) -> None:
         read_columns(
             samples(job, data.y, first), same_units() if data.is_scaled else to_scaled(model.output_units), targets
         )
+    prefetch_following(job, first, rows.total)
     _forward(model, rows)
     if job.goal == PREDICT:
         write_columns(y, to_physical(model.output_units), samples(job, data.out, first))
