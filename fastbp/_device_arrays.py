@@ -28,17 +28,19 @@ class OnDevice:
             raise ValueError(f'device="cuda" cannot read a misaligned device array of {self.dtype}; pass a copy of it')
 
     def on_host(self) -> np.ndarray:
-        """A copy, which remembers its original."""
         outline = as_strided(np.empty(1, self.dtype), self.shape, self.strides)  # for its bounds; it is never read
-        low, high = (bound - outline.ctypes.data for bound in byte_bounds(outline)) if outline.size else (0, 0)
-        return np.asarray(_HostCopy(self, memory.download(self.address + low, high - low), -low))
+        if not outline.size:
+            return np.empty(self.shape, self.dtype)
+        low, high = (bound - outline.ctypes.data for bound in byte_bounds(outline))
+        return np.ndarray(self.shape, self.dtype, memory.download(self.address + low, high - low), -low, self.strides)
 
 
-class _HostCopy:
-    def __init__(self, original: OnDevice, data: np.ndarray, offset: int) -> None:
-        self.original, self.data = original, data
-        layout = {"shape": original.shape, "strides": original.strides, "typestr": original.dtype.str}
-        self.__array_interface__ = {**layout, "data": (data.ctypes.data + offset, True), "version": 3}
+class _StandIn:
+    """The base of a host array that has a device array's shape and dtype, and none of its numbers."""
+
+    def __init__(self, original: OnDevice) -> None:
+        self.original, self.zero = original, np.zeros((), original.dtype)
+        self.__array_interface__ = np.broadcast_to(self.zero, original.shape).__array_interface__
 
 
 def on_device(value: Any) -> OnDevice | None:
@@ -55,6 +57,20 @@ def readable(value: Any) -> Any:
     """`value` as the CPU's checks can read it."""
     array = on_device(value)
     return value if array is None else array.on_host()
+
+
+def stand_in(value: Any) -> Any:
+    """`value` as the CPU's checks of shapes can take it. A device array is copied only to convert its dtype."""
+    if (array := on_device(value)) is None:
+        return value
+    return np.asarray(_StandIn(array)) if has_kernel_dtype(array) else array.on_host()
+
+
+def original_of(array: Any) -> OnDevice | None:
+    """The device array that `array` is, or stands in for."""
+    if isinstance(getattr(array, "base", None), _StandIn):
+        return array.base.original
+    return array if isinstance(array, OnDevice) else None
 
 
 def has_kernel_dtype(array: OnDevice) -> bool:
@@ -78,10 +94,8 @@ class Residents:
         """What an entry takes in place of `array`, with the device's addresses. A result needs no copy."""
         if array is None:
             return None
-        if isinstance(getattr(array, "base", None), _HostCopy):
-            array = array.base.original
-        if isinstance(array, OnDevice):
-            described = _describe(array, array.address, array.strides, not array.is_read_only)
+        if original := original_of(array):
+            described = _describe(original, original.address, original.strides, not original.is_read_only)
         else:
             described = (self._placed.get(id(array)) or self._place(array, copies))[1]
         return np.frombuffer(memoryview(described), bridge._RAGGED)

@@ -7,10 +7,19 @@ from typing import Any
 import numpy as np
 
 from fastbp._cpu.delegate import Script, write_script
+from fastbp._cpu.learner import SLIDING
 from fastbp._cuda.launch import Member
 from fastbp._cuda.tables import Task
 from fastbp._device_calls import NOTHING, PASS, STRETCH, Session, member_for
-from fastbp._device_learning import equip_to_learn, evaluate, examples_task, keep_updates
+from fastbp._device_learning import (
+    batch_for,
+    equip_to_learn,
+    evaluate,
+    examples_task,
+    keep_updates,
+    on_host,
+    scan_on_device,
+)
 from fastbp._epochs import Epochs
 from fastbp._faults import DivergenceError
 from fastbp._formulas.losses import SSE
@@ -22,7 +31,7 @@ MOST_ITEMS = 2**15  # stretches of sequences, or passes over samples, in one tra
 
 
 class DeviceEpochs(Epochs):
-    """The CPU still checks the data, in `begin`, and keeps the schedule."""
+    """The CPU still checks the shapes, in `begin`, and keeps the schedule."""
 
     def __init__(self, learning: Learning, data: Examples, shuffle: bool, session: Session) -> None:
         super().__init__(learning, data, shuffle, 0.0)
@@ -33,6 +42,13 @@ class DeviceEpochs(Epochs):
         self._carried, self._ends_epoch, self._totals = NOTHING, False, (0.0, 0.0)
 
     def begin(self, threads: int | None) -> None:
+        if not self.is_checked:
+            learner = self.learning.record
+            batch, window = batch_for(self.learning, learner.washout), learner.length * (learner.truncation == SLIDING)
+            if scan_on_device(self.session, self.learning, self.data, batch, window):
+                self.record.weight_factor = batch.data.weight_factor  # so the CPU reads no numbers
+            else:
+                self.data = on_host(self.data)
         super().begin(1)
 
     def evaluate(self, data: Examples) -> float:

@@ -1,14 +1,17 @@
 """`evaluate`, `gradient`, `update` and `apply` with device="cuda"."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from fastbp import _arrays, _faults
 from fastbp._cpu import delegate
+from fastbp._cpu.scan import SUM_TOLERANCE
+from fastbp._cuda import memory
 from fastbp._cuda.launch import Launcher, Member
 from fastbp._cuda.tables import Task
-from fastbp._device_arrays import on_device, readable
+from fastbp._device_arrays import on_device, original_of, readable, stand_in
 from fastbp._device_calls import NOTHING, PASS, Session, all_data, bind, member_for, task_for
 from fastbp._formulas.losses import SSE
 from fastbp._learning import Examples, Learning, examples_for
@@ -27,13 +30,48 @@ from fastbp._script import (
 )
 
 
-def examples_task(session: Session, learning: Learning, examples: Examples, weight_factor: float) -> Task:
-    """A task that reads examples which have passed their checks."""
-    batch = delegate.Batch(learning.network._address, learning.record.loss, 0, _faults.INITIAL_STATE)
+def _described(session: Session, learning: Learning, examples: Examples, batch: delegate.Batch) -> Task:
     bind(delegate.describe_examples, learning.network, batch, *map(session.residents.argument, examples))
     task = task_for(batch.data)
-    task.weight_factor, task.loss = weight_factor, learning.record.loss
+    task.weight_factor, task.sum_tolerance, task.loss = 1.0, SUM_TOLERANCE, learning.record.loss
     return task
+
+
+def batch_for(learning: Learning, washout: int, state_argument: int = _faults.INITIAL_STATE) -> delegate.Batch:
+    return delegate.Batch(learning.network._address, learning.record.loss, washout, state_argument)
+
+
+def examples_task(session: Session, learning: Learning, examples: Examples, weight_factor: float) -> Task:
+    """A task that reads examples which have passed their checks."""
+    task = _described(session, learning, examples, batch_for(learning, 0))
+    task.weight_factor = weight_factor
+    return task
+
+
+def scan_on_device(
+    session: Session, learning: Learning, examples: Examples, batch: delegate.Batch, window: int = 0
+) -> float | None:
+    """The number of scored targets; it also sets the batch's weight factor. `window` is `Sliding`'s length.
+
+    None leaves the scan to the CPU, because the examples are all on the host, or have a fault to be worded.
+    """
+    if not any(map(original_of, examples)):
+        return None
+    member = all_data(learning.network, _described(session, learning, examples, batch), batch, EVALUATE, NOWHERE)
+    steps, scored = member.stretches["steps"], member.stretches["scored"]
+    np.maximum(scored, np.minimum(steps, window) - learning.record.stride, out=scored)
+    faults, weight, targets = session.launcher.scan(member)
+    if faults or 0 < batch.washout >= batch.data.longest:
+        return None
+    if targets:
+        if not (0 < weight < math.inf and targets / weight < math.inf):
+            return None
+        batch.data.weight_factor = 1.0 if batch.loss == SSE else targets / weight
+    return targets
+
+
+def on_host(examples: Examples) -> Examples:
+    return Examples(*(original.on_host() if (original := original_of(array)) else array for array in examples))
 
 
 def equip_to_learn(member: Member, learning: Learning) -> None:
@@ -59,9 +97,9 @@ def keep_updates(member: Member, learning: Learning) -> None:
         raise _faults.exception(task.fault, 0, learning.record.schedule_length)
 
 
-def _checked(learning: Learning, examples: Examples, washout: int, state_argument: int) -> tuple[delegate.Batch, float]:
-    batch = delegate.Batch(learning.network._address, learning.record.loss, washout, state_argument)
-    return batch, bind(delegate.check_examples, learning.network, batch, *examples)
+def _scan(session: Session, learning: Learning, examples: Examples, batch: delegate.Batch) -> float:
+    targets = scan_on_device(session, learning, examples, batch)
+    return bind(delegate.check_examples, learning.network, batch, *on_host(examples)) if targets is None else targets
 
 
 def _mean_loss(task: Task) -> float:
@@ -69,8 +107,8 @@ def _mean_loss(task: Task) -> float:
 
 
 def evaluate(session: Session, learning: Learning, examples: Examples) -> float:
-    batch, targets = _checked(learning, examples, learning.record.washout, _faults.INITIAL_STATE)
-    if not targets:
+    batch = batch_for(learning, learning.record.washout)
+    if not _scan(session, learning, examples, batch):
         raise _faults.exception(_faults.NOTHING_TO_SCORE, 0)
     task = examples_task(session, learning, examples, batch.data.weight_factor)
     session.launcher.run([all_data(learning.network, task, batch, EVALUATE, NOWHERE)])
@@ -78,22 +116,18 @@ def evaluate(session: Session, learning: Learning, examples: Examples) -> float:
 
 
 def device_examples(network: Network, x: Any, y: Any, weights: Any, initial_state: Any) -> Examples:
-    state = None if initial_state is None else _arrays.as_numbers("initial_state", readable(initial_state))
-    return examples_for(network, readable(x), readable(y), readable(weights), state)
+    state = None if initial_state is None else _arrays.as_numbers("initial_state", stand_in(initial_state))
+    return examples_for(network, stand_in(x), stand_in(y), stand_in(weights), state)
 
 
 def train_on_batch(learning: Learning, x: Any, y: Any, weights: Any, state: Any, gradient: np.ndarray | None) -> float:
     """Given an array for the gradient, it makes no update."""
-    network, session, device_state = learning.network, Session(), on_device(state)
-    state = device_state or _arrays.in_place("state", state)
-    examples = device_examples(network, x, y, weights, None)
-    # The check is that the state can be written, so the copy of one that can must look so too.
-    checked_state = state if device_state is None else device_state.on_host().copy()
-    if device_state is not None:
-        checked_state.flags.writeable = not device_state.is_read_only
+    network, session, state = learning.network, Session(), on_device(state) or _arrays.in_place("state", state)
+    examples = device_examples(network, x, y, weights, None)._replace(state=state)
     washout = learning.record.washout if state is None else 0  # a state in mid-sequence is past its washout
-    batch, _ = _checked(learning, examples._replace(state=checked_state), washout, _faults.STATE)
-    task = examples_task(session, learning, examples._replace(state=state), batch.data.weight_factor)
+    batch = batch_for(learning, washout, _faults.STATE)
+    _scan(session, learning, examples, batch)
+    task = examples_task(session, learning, examples, batch.data.weight_factor)
     with learning.exclusively():
         member = all_data(network, task, batch, UPDATE if gradient is None else GRADIENT, CARRIED)
         member.carried = network.initial_state(len(member.stretches))
@@ -107,6 +141,15 @@ def train_on_batch(learning: Learning, x: Any, y: Any, weights: Any, state: Any,
     if gradient is not None:
         gradient[:] = member.gradient[network._plan.places]
     return _mean_loss(task)
+
+
+def beside(x: Any, gradient: np.ndarray) -> Any:
+    """The gradient, on the device if `x` is."""
+    if memory.interface_of(x) is None:
+        return gradient
+    result = memory.empty(gradient.shape, gradient.dtype)
+    result.copy_to_device(gradient)
+    return result
 
 
 def apply(learning: Learning, gradient: Any) -> None:

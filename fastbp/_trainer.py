@@ -141,9 +141,13 @@ class Trainer:
     def gradient(
         self, x: Any, y: Any, sample_weight: Any = None, state: np.ndarray | None = None
     ) -> tuple[float, np.ndarray]:
-        """This batch's loss and its gradient, ordered as `get_parameters()`. Advances `state`."""
+        """This batch's loss and its gradient, ordered as `get_parameters()`. Advances `state`.
+
+        With device="cuda", the gradient is a device array if `x` is.
+        """
         gradient = np.empty(self.network.parameter_count, self.network.dtype)
-        return self._train_on_batch(x, y, sample_weight, state, gradient), gradient
+        loss = self._train_on_batch(x, y, sample_weight, state, gradient)
+        return loss, _gpu().beside(x, gradient) if self._on_gpu else gradient
 
     def _train_on_batch(self, x: Any, y: Any, weights: Any, state: Any, gradient: np.ndarray | None) -> float:
         if self._on_gpu:

@@ -55,6 +55,19 @@ def row_weight(task: Any, sequence: int, step: int) -> float:
 
 
 @device
+def count_classes(task: Any, sequence: int, step: int) -> int:
+    """1 if this step has a class or a distribution, 0 if it is missing, and otherwise -1."""
+    total = 0.0
+    for column in range(1 if task.labels else task.model.outputs):
+        total += read(task.y, sequence, step, column)
+    if total != total:
+        return 0
+    if task.labels:
+        return 1 if 0.0 <= total < task.model.outputs and total == int(total) else -1
+    return 1 if abs(total - 1.0) <= task.sum_tolerance else -1
+
+
+@device
 def add_score(scores: Any, lane: int, loss: Any, weight: Any, targets: Any) -> None:
     scores[3 * lane] += like(DOUBLE, loss)
     scores[3 * lane + 1] += like(DOUBLE, weight)

@@ -1,4 +1,4 @@
-"""The kernels. `run_scripts` gives each network a block; the other three spread one network over many.
+"""The kernels. `run_scripts` gives each network a block; the three for tiles spread one network over many.
 
 Both ways add the same tiles' gradients in the same order, so the choice does not change a result.
 """
@@ -10,7 +10,8 @@ from numba import cuda, float64
 from fastbp._cuda.doubles import add_tile_score
 from fastbp._cuda.layers import Work, meet
 from fastbp._cuda.optimize import finish_pass
-from fastbp._cuda.primitives import THREADS, kernel, pointer, start_of
+from fastbp._cuda.primitives import DOUBLE, THREADS, kernel, pointer, start_of
+from fastbp._cuda.scan import scan_step
 from fastbp._cuda.tables import pass_at, task_at
 from fastbp._cuda.tiles import run_tile
 from fastbp._script import EVALUATE, GRADIENT
@@ -29,6 +30,17 @@ def _take_block(task: Any, block: int, zero: Any) -> Work:
         workspace = shared + task.shared_weights
     cuda.syncthreads()
     return Work(cuda.threadIdx.x + 0, THREADS, pointer(weights, zero), pointer(workspace, zero), task.capacity, zero)
+
+
+@kernel
+def scan_values(tasks: int, zero: Any) -> None:
+    """Each thread checks its share of the first pass's steps, and leaves its own score in the scratch."""
+    task, thread = task_at(tasks, 0), cuda.blockIdx.x * THREADS + cuda.threadIdx.x
+    batch, scores = pass_at(task.passes, 0), pointer(task.scratch, DOUBLE)
+    scores[3 * thread] = scores[3 * thread + 1] = scores[3 * thread + 2] = 0.0
+    steps = max(batch.steps, 1)  # empty sequences have states too
+    for row in range(thread, batch.count * steps, cuda.gridDim.x * THREADS):
+        scan_step(task, zero, scores, thread, row // steps, row % steps)
 
 
 @kernel

@@ -3,9 +3,10 @@
 The host keeps the weights between launches, so no failure on the device can lose them.
 """
 
+import contextlib
 import ctypes
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,7 @@ SHARED_BYTES = 48 * 1024  # what every GPU gives a block without being asked for
 DENSE_TILES, SEQUENCE_TILES = (32, 16, 8), (4, 2, 1)  # the first that fits in shared memory, or else the first
 FEWEST_TILES_TO_SPREAD = 4
 MOST_BLOCKS, MOST_SCRATCH = 1024, 2**30  # of one network at a time; further tiles wait for the next wave
+MOST_SCANNING_BLOCKS = 128
 
 
 @dataclass
@@ -65,6 +67,14 @@ def _start(kernel: Any, blocks: int, shared: int, *arguments: Any) -> None:
     kernel[blocks, THREADS, 0, max(aligned(shared), 16)](*arguments)
 
 
+@contextlib.contextmanager
+def _launching() -> Iterator[None]:
+    with needing("the memory for a kernel's code and stacks"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*Grid size")  # one small network does leave a GPU idle
+        yield
+    wait_for_streams()
+
+
 class Launcher:
     """Keeps its buffers from one launch to the next."""
 
@@ -83,17 +93,29 @@ class Launcher:
         tasks = [as_bytes(member.task) for member in members]
         table = np.concatenate(tasks)
         arguments = (self._tasks.send([table])[0], first.weights.dtype.type(0))
-        with needing("the memory for a kernel's code and stacks"), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*Grid size")  # one small network does leave a GPU idle
+        with _launching():
             if spreads:
                 _spread(first, blocks, shared, arguments)
             else:
                 _start(kernels.run_scripts, len(members), shared, *arguments)
-        wait_for_streams()
         self._tasks.fetch([table])
         self._changing.fetch(changing)
         for task, row in zip(tasks, table.reshape(-1, ctypes.sizeof(Task)), strict=True):
             task[:] = row
+
+    def scan(self, member: Member) -> list[float]:
+        """Over the member's first pass: the faults in its data, the scored targets' weight, and their count."""
+        count, steps = member.passes[["count", "steps"]][0].tolist()
+        blocks = min(count * steps // THREADS + 1, MOST_SCANNING_BLOCKS)
+        scores = np.empty((blocks, THREADS, 3))
+        member.task.block_bytes = scores[0].nbytes
+        self._point_tasks([member], [member.weights[:0]] * 4, blocks)
+        (task,) = self._tasks.send([as_bytes(member.task)])
+        with _launching():
+            _start(kernels.scan_values, blocks, 0, task, member.weights.dtype.type(0))
+        self._scratch.fetch([scores])
+        with np.errstate(all="ignore"):  # bad weights may overflow
+            return scores.sum((0, 1)).tolist()
 
     def _point_tasks(self, members: Sequence[Member], changing: list[np.ndarray], blocks: int) -> None:
         """Send the members' arrays, and tell their tasks where they are."""

@@ -51,6 +51,7 @@ class Task(Record):
     out: Strided
     labels: int  # whether y holds class numbers
     weight_factor: float
+    sum_tolerance: float  # for a row of probabilities
     loss: int
     l2: float
     clip: float  # or 0

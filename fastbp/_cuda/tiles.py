@@ -12,7 +12,7 @@ from fastbp._script import CALLER, CARRIED, EVALUATE, GRADIENT, PREDICT
 
 
 @device
-def _stretch(task: Any, item: int) -> tuple[int, int, int, int]:
+def stretch_of(task: Any, item: int) -> tuple[int, int, int, int]:
     """An item's sequence, start, steps and first scored step. Dense samples are steps of one sequence."""
     if task.model.state_size:
         stretch = stretch_at(task.stretches, item)
@@ -55,7 +55,7 @@ def _load_inputs(work: Work, task: Any, item: int, lanes: int, t: int, first: in
     model = task.model
     for index in range(work.thread, lanes * model.inputs, work.threads):
         lane, column = divmod(index, model.inputs)
-        sequence, start, steps, _ = _stretch(task, item + lane)
+        sequence, start, steps, _ = stretch_of(task, item + lane)
         value = scaled(model.input_units, column, read(task.x, sequence, start + t, column)) if t < steps else 0.0
         work.memory[at(work, model.x, first + lane) + column] = value
     meet(work)
@@ -66,7 +66,7 @@ def _store_outputs(work: Work, task: Any, item: int, lanes: int, t: int) -> None
     model = task.model
     for index in range(work.thread, lanes * model.outputs, work.threads):
         lane, column = divmod(index, model.outputs)
-        sequence, start, steps, scored = _stretch(task, item + lane)
+        sequence, start, steps, scored = stretch_of(task, item + lane)
         if scored <= t < steps:
             value = physical(model.output_units, column, work.memory[at(work, model.y, lane) + column])
             write(task.out, sequence, start + t, column, value)
@@ -74,11 +74,11 @@ def _store_outputs(work: Work, task: Any, item: int, lanes: int, t: int) -> None
 
 
 @device
-def _target(work: Work, task: Any, sequence: int, step: int, column: int) -> Any:
+def target_of(zero: Any, task: Any, sequence: int, step: int, column: int) -> Any:
     if task.labels:
         label = read(task.y, sequence, step, 0)
-        return like(work.zero, label if label != label else 1.0 if label == column else 0.0)
-    return like(work.zero, scaled(task.model.output_units, column, read(task.y, sequence, step, column)))
+        return like(zero, label if label != label else 1.0 if label == column else 0.0)
+    return like(zero, scaled(task.model.output_units, column, read(task.y, sequence, step, column)))
 
 
 @device
@@ -87,18 +87,18 @@ def _score(work: Work, task: Any, scores: Any, item: int, lanes: int, t: int, fi
     model, memory, zero = task.model, work.memory, work.zero
     gain = like(zero, model.last_gain)
     for lane in range(work.thread, lanes, work.threads):
-        sequence, start, steps, scored = _stretch(task, item + lane)
+        sequence, start, steps, scored = stretch_of(task, item + lane)
         is_scored, row, loss, count = scored <= t < steps, first + lane, zero, 0
         weight = like(zero, row_weight(task, sequence, start + t)) if is_scored else zero
         for column in range(model.outputs if is_scored and task.loss == CROSS_ENTROPY else 0):
-            target = _target(work, task, sequence, start + t, column)
+            target = target_of(zero, task, sequence, start + t, column)
             if target != target:
                 is_scored = False
         for column in range(model.outputs):
-            target, delta = _target(work, task, sequence, start + t, column) if is_scored else zero, zero
+            target, delta = target_of(zero, task, sequence, start + t, column) if is_scored else zero, zero
             if is_scored and target == target:
                 y = memory[at(work, model.y, row) + column]
-                s = memory[at(work, model.last_sums, row) + column] if _is_entropy(task) else zero
+                s = memory[at(work, model.last_sums, row) + column] if is_entropy(task) else zero
                 value, delta = loss_and_slope(task.loss, y, target, s, gain)
                 loss, count = loss + weight * value, 1 if task.loss == CROSS_ENTROPY else count + 1
             if with_deltas:
@@ -108,7 +108,7 @@ def _score(work: Work, task: Any, scores: Any, item: int, lanes: int, t: int, fi
 
 
 @device
-def _is_entropy(task: Any) -> bool:
+def is_entropy(task: Any) -> bool:
     return (task.loss == BINARY_ENTROPY) | (task.loss == CROSS_ENTROPY)
 
 
@@ -136,7 +136,7 @@ def run_tile(work: Work, task: Any, batch: Any, tile: int, block: int, gradient:
     item, lanes = batch.first + tile * task.tile, min(task.tile, batch.count - tile * task.tile)
     steps, unfolds = 0, batch.goal >= GRADIENT
     for lane in range(lanes):
-        steps = max(steps, min(_stretch(task, item + lane)[2], batch.steps))
+        steps = max(steps, min(stretch_of(task, item + lane)[2], batch.steps))
     for index in range(work.thread, 3 * lanes, work.threads):
         scores[index] = 0.0
     _load_states(work, task, batch.reads, item, lanes)
@@ -144,7 +144,7 @@ def run_tile(work: Work, task: Any, batch: Any, tile: int, block: int, gradient:
     for t in range(steps):
         first, running = t * lanes if unfolds else 0, 0
         for lane in range(lanes if model.state_size else 0):
-            if t < _stretch(task, item + lane)[2]:
+            if t < stretch_of(task, item + lane)[2]:
                 running |= 1 << lane
         _load_inputs(work, task, item, lanes, t, first)
         forward(work, model, first, lanes, running)
@@ -156,7 +156,7 @@ def run_tile(work: Work, task: Any, batch: Any, tile: int, block: int, gradient:
 
     if unfolds:
         for t in range(steps - 1, -1, -1):
-            backward(work, model, t * lanes, lanes, _is_entropy(task))
+            backward(work, model, t * lanes, lanes, is_entropy(task))
         _differentiate(work, model, steps * lanes, gradient, adds)
     for lane in range(1, lanes if work.thread == 0 else 0):
         add_score(scores, 0, scores[3 * lane], scores[3 * lane + 1], scores[3 * lane + 2])

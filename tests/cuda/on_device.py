@@ -259,12 +259,102 @@ def test_device_arrays_are_used_in_place(monkeypatch):
     columns_first = foreign(to_device(x.T.copy()), shape=x.shape, strides=(8, 24))
     with monkeypatch.context() as patch:
         patch.setattr("fastbp._device_arrays.Residents._place", lambda *_: pytest.fail("an array was copied"))
+        patch.setattr(memory, "download", lambda *_: pytest.fail("an array visited the host"))
         result, out = net.predict(columns_first, device="cuda"), to_device(np.zeros((3, 2), np.float32))
         net.predict(to_device(x), foreign(out), device="cuda")
         history = fb.Trainer(dense(), seed=0).fit(columns_first, foreign(to_device(y)), epochs=1)
     assert_close(result.copy_to_host(), net.predict(x), 1e-11)
     assert_close(out.copy_to_host(), net.predict(x), 1e-6)
     assert history.loss == fb.Trainer(dense(), seed=0).fit(x, y, epochs=1).loss
+
+
+def every_call(net, arrays, **settings):
+    """What `evaluate`, `update` and `fit` each give, or the words in which they refuse."""
+    trainer, (x, y, weights, state) = fb.Trainer(net.copy(), optimizer=fb.SGD(0.1), seed=0, **settings), arrays
+    for call in (
+        lambda: trainer.evaluate(x, y, weights, state),
+        lambda: trainer.fit(x, y, sample_weight=weights, initial_state=state, epochs=1).loss[0],
+        lambda: trainer.update(x, y, weights, state),
+        lambda: trainer.network.get_parameters().sum(),
+    ):
+        try:
+            yield float(call())
+        except ValueError as error:
+            yield str(error)
+
+
+def scan_case(name):
+    """A network, its settings, and x, y, sample_weight and a state that pass the checks."""
+    if name in ("sliding", "washout", "last"):
+        net = recurrent("elman", readout="last" if name == "last" else "all")
+        x, y = random_data(recurrent(), (2, 3))
+        y[0, 2], weights = np.nan, np.arange(1.0, 7).reshape(2, 3)
+        settings = {"sliding": {"bptt": fb.Sliding(3, 2)}, "washout": {"washout": 1}}.get(name, {})
+        state = None if name == "washout" else random_state(net, 2)
+        return net, settings, [x, y[:, 2].copy() if name == "last" else y, weights, state]
+    last = {"binary_cross_entropy": "sigmoid", "cross_entropy": "softmax", "labels": "softmax"}.get(name, "identity")
+    net = random_network(2, [fb.Dense(2, last)], "float32" if name == "mse" else "float64")
+    net.scaling = fb.Scaling(0.0, 1e-10 if name == "mse" else 1.0, 0.0, 1.0)
+    x = random_data(net, (4,))[0].astype(np.float64) * net.scaling.input_scale
+    y = np.array([1, 0, np.nan, 1]) if name == "labels" else np.array([[1, 0], [0.5, np.nan], [0.3, 0.7], [0, 1]])
+    return net, {"loss": None if name == "labels" else name}, [x, y, np.array([1, 2, 0.5, 4]), None]
+
+
+@pytest.mark.parametrize(
+    "name", ["mse", "sse", "binary_cross_entropy", "cross_entropy", "labels", "sliding", "washout", "last"]
+)
+def test_good_data_is_checked_without_leaving_the_device(name, monkeypatch):
+    monkeypatch.setattr(memory, "download", lambda *_: pytest.fail("an array visited the host"))
+    monkeypatch.setattr(launch, "MOST_SCANNING_BLOCKS", 2)
+    net, settings, arrays = scan_case(name)
+    ours = list(every_call(net, [a if a is None else to_device(a) for a in arrays], **settings))
+    assert_close(ours, list(every_call(net, arrays, device="cpu", **settings)), TOLERANCE[net.dtype.name])
+
+
+@pytest.mark.parametrize(
+    ("name", "argument", "place", "value"),
+    [
+        ("sse", 0, (3, 1), np.nan),
+        ("mse", 0, (2, 0), 1e30),  # too large for float32 only once it is scaled
+        ("mse", 1, (3, 1), 1e39),
+        ("binary_cross_entropy", 1, (2, 0), 1.1),
+        ("cross_entropy", 1, (2, 0), 0.31),
+        ("cross_entropy", 1, (1, 0), -0.1),
+        ("labels", 1, 3, 2),
+        ("labels", 1, 3, 0.5),
+        ("sse", 2, 1, -1),
+        ("sse", 2, ..., 0),
+        ("sse", 2, ..., 1e308),
+        ("washout", 1, (1, 0), np.inf),
+        ("washout", 2, (1, 0), np.inf),
+        ("last", 1, 1, -np.inf),
+        ("sliding", 3, (1, 1), np.nan),
+    ],
+)
+def test_bad_data_on_the_device_is_refused_in_the_cpus_words(name, argument, place, value):
+    net, settings, arrays = scan_case(name)
+    arrays[argument][place] = value
+    ours = list(every_call(net, [a if a is None else to_device(a) for a in arrays], **settings))
+    assert ours == list(every_call(net, arrays, device="cpu", **settings))
+    assert all(isinstance(result, str) for result in ours[:3])
+
+
+@pytest.mark.parametrize(("steps", "washout"), [(0, 0), (2, 0), (2, 2)])
+def test_nothing_to_score_on_the_device(steps, washout):
+    room, net = to_device(np.zeros((1, 2, 2))), recurrent("elman")
+    x, y = np.zeros((1, steps, 2)), np.full((1, steps), np.nan)
+    ours = every_call(net, [foreign(room, shape=x.shape), y, None, None], washout=washout)
+    assert list(ours) == list(every_call(net, [x, y, None, None], washout=washout, device="cpu"))
+
+
+def test_the_gradient_lies_where_x_does_and_apply_takes_it():
+    ours, cpu, (x, y) = fb.Trainer(dense()), fb.Trainer(dense(), device="cpu"), random_data(dense(), (3,))
+    gradient, expected = ours.gradient(to_device(x), y)[1], cpu.gradient(x, y)[1]
+    assert memory.interface_of(gradient) and isinstance(ours.gradient(x, to_device(y))[1], np.ndarray)
+    assert_close(gradient.copy_to_host(), expected, 1e-11)
+    ours.apply(gradient)
+    cpu.apply(expected)
+    assert_close(ours.network.get_parameters(), cpu.network.get_parameters(), 1e-11)
 
 
 @pytest.mark.parametrize(("offset", "row"), [(4, 16), (0, 20)])

@@ -56,7 +56,7 @@ def test_particles_example(has_gpu):
 def test_every_kernel_compiles_to_ptx(dtype, tmp_path, cuda_compiler):
     python("-m", "tests.cuda.compile_to_ptx", str(tmp_path), dtype)
     whole = {path.stem: path.read_text() for path in tmp_path.glob("*.ptx")}
-    assert set(whole) == {"run_scripts", "run_tiles", "add_tiles", "finish_tiles", "user_kernel"}
+    assert set(whole) == {"scan_values", "run_scripts", "run_tiles", "add_tiles", "finish_tiles", "user_kernel"}
     assert all(".target sm_90" in ptx and ".entry" in ptx for ptx in whole.values())
     assert not re.search(r"\bbar(rier)?\.", whole["user_kernel"])
     for name, ptx in whole.items():
