@@ -20,7 +20,7 @@ from fastbp._cpu.sources import (
 )
 from fastbp._formulas.losses import CROSS_ENTROPY, GIVEN
 from fastbp._native.compiler import inline, kernel
-from fastbp._native.system import as_doubles, padded
+from fastbp._native.system import as_doubles, padded, smaller
 from fastbp._tables import Model, Rescaling
 
 
@@ -112,10 +112,12 @@ def move_states(model: Model, picks: Picks, rows: Rows, outward: bool) -> None:
     for index in range(model.stage_count):
         stage = model.stages[index]
         carry = view(rows, stage.state if rows.single else stage.carry)
-        for section in range(stage.sections):
-            start = picks.address + (stage.state_at + section * carry.columns) * picks.column_stride
+        is_whole = carry.columns == padded(carry.columns)  # then no padding parts the sections
+        columns = stage.sections * carry.columns if is_whole else carry.columns
+        for section in range(smaller(stage.sections, 1) if is_whole else stage.sections):
+            start = picks.address + (stage.state_at + section * columns) * picks.column_stride
             outside = Picks(picks.kind, start, picks.stride, picks.indices, picks.column_stride)
-            inside = column_range(carry, section * padded(carry.columns), carry.columns)
+            inside = column_range(carry, section * padded(columns), columns)
             if outward:
                 _write(inside, same_units(), outside, rows.single)
             else:
