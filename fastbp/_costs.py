@@ -9,6 +9,7 @@ from fastbp._native.target import Precision
 MOST_NARROW_ROWS = 128  # in a block
 _LANE_SUM = 6  # adding up a vector's lanes
 _ACTIVATION = 10
+_SOFTMAX_ROW = 30
 
 
 def flips(inputs: int, units: int, precision: Precision) -> bool:
@@ -16,7 +17,7 @@ def flips(inputs: int, units: int, precision: Precision) -> bool:
     return units <= 16 and units * (math.ceil(inputs / precision.lanes) + 2) < inputs
 
 
-def fewest_rows_for_narrow_blocks(sizes: Sequence[int], precision: Precision, training: bool) -> int:
+def fewest_rows_for_narrow_blocks(sizes: Sequence[int], softmax: bool, precision: Precision, training: bool) -> int:
     """From how many samples on it pays to fill vectors with samples in place of units; 0 for never."""
     if max(sizes) > precision.panel:
         return 0
@@ -31,6 +32,8 @@ def fewest_rows_for_narrow_blocks(sizes: Sequence[int], precision: Precision, tr
         by_row += is_hidden * activation * math.ceil(units / lanes) + 5 * training
         narrow += (product * inputs + is_hidden * activation) * units / lanes
         parameters += (inputs + 1) * units
+    if softmax:
+        by_row, narrow = by_row + _SOFTMAX_ROW, narrow + activation * sizes[-1] / lanes
     if narrow >= by_row:
         return 0
     per_block = 2 * parameters * training  # each weight's gradient ends as a sum over lanes

@@ -95,10 +95,13 @@ class Plan:
         model.stages, model.stage_count = address_of(self.stages), len(layers)
         model.pieces, model.piece_count = address_of(self.pieces), len(self.pieces)
         model.places, model.zeros = address_of(self.places), address_of(self.zeros)
-        if not model.state_size and builder.stages[-1].activation != activations.SOFTMAX:
-            sizes = [inputs, *(layer.units for layer in layers)]
-            model.narrow_to_predict = _costs.fewest_rows_for_narrow_blocks(sizes, precision, training=False)
-            model.narrow_to_train = _costs.fewest_rows_for_narrow_blocks(sizes, precision, training=True)
+        if not model.state_size:
+            sizes, softmax = (
+                [inputs, *(one.units for one in layers)],
+                builder.stages[-1].activation == activations.SOFTMAX,
+            )
+            model.narrow_to_predict = _costs.fewest_rows_for_narrow_blocks(sizes, softmax, precision, training=False)
+            model.narrow_to_train = _costs.fewest_rows_for_narrow_blocks(sizes, softmax, precision, training=True)
         self.linked = False  # whether the stages have their cells' kernels yet
 
 

@@ -197,3 +197,14 @@ def test_scaling_gives_physical_derivatives_and_scaled_losses(dtype, hidden):
     else:
         check_samples(net, dtype, 21)
     assert_fit_matches(net, *random_data(net, (5, 4) if net.state_size else (21,)), batch_size=2)
+
+
+@pytest.mark.parametrize("samples", [17, 128, 300])
+@pytest.mark.parametrize("form", ["labels", "probabilities"])
+def test_a_narrow_classifier_with_weights_and_missing_targets(dtype, samples, form):
+    net = random_network(2, [fb.Dense(3, "tanh"), fb.Dense(3, "softmax", gain=1.5)], dtype)
+    x, noise = random_data(net, (samples,))
+    y = noise.argmax(1).astype(float) if form == "labels" else np.exp(noise) / np.exp(noise).sum(1, keepdims=True)
+    y.flat[::7] = np.nan
+    assert 0 < net._model.narrow_to_train <= samples
+    assert_gradient_matches(net, x, y, np.linspace(0, 2, samples))

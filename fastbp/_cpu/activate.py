@@ -52,6 +52,26 @@ def _softmax(e: Emitter, gain: Value, sums: Any, outputs: Any) -> None:
             map_vectors(e, lambda s, y: [s - logarithm, y * share], [s, y], [s, y])
 
 
+@primitive()
+def softmax_columns(e: Emitter, gain: Value, sums: Any, outputs: Any) -> None:
+    """The same where each sample is a column, so that nothing is summed across a vector."""
+    xp = VectorMath(e)
+    with e.loop(0, sums.columns, e.lanes) as column:
+        s, y = sums.data + column, outputs.data + column
+        top, total = Variable(e.load(s)), Variable(e.vector(0))
+        with e.loop(0, sums.rows) as row:
+            top.value = e.maximum(top.value, e.load(s + row * sums.stride))
+        with e.loop(0, sums.rows) as row:
+            shifted = (e.load(s + row * sums.stride) - top.value) * gain
+            e.store(s + row * sums.stride, shifted)
+            e.store(y + row * sums.stride, power := xp.exp(shifted))
+            total.value += power
+        share, logarithm = 1 / total.value, xp.log(total.value)
+        with e.loop(0, sums.rows) as row:
+            e.store(s + row * sums.stride, e.load(s + row * sums.stride) - logarithm)
+            e.store(y + row * sums.stride, e.load(y + row * sums.stride) * share)
+
+
 def _softmax_backward(e: Emitter, gain: Value, outputs: Any, deltas: Any) -> None:
     with e.loop(0, deltas.rows) as row:
         y, delta = _one_row(outputs, row), _one_row(deltas, row)

@@ -14,11 +14,10 @@ from fastbp._cpu.dense_blocks import (
 from fastbp._cpu.job import DIFFERENTIATE, GROUP_ROWS, PREDICT, SHARED_SIZE, Job, add_scores, first_spare
 from fastbp._cpu.layers import mirror_piece
 from fastbp._cpu.matrix import Matrix, map_vectors
-from fastbp._cpu.narrow_blocks import run_narrow_block
+from fastbp._cpu.narrow_blocks import is_narrow, run_narrow_block
 from fastbp._cpu.sequence_blocks import run_sequence_block
 from fastbp._cpu.sources import Source, locate, read_number, write_number
 from fastbp._cpu.team import share
-from fastbp._formulas.losses import GIVEN
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter
 from fastbp._native.records import NULL, Reals
@@ -62,12 +61,6 @@ _DENSE, _NARROW, _SEQUENCES = map(address_of_kernel, (run_dense_block, run_narro
 
 
 @inline
-def _is_narrow(job: Job) -> bool:
-    fewest = job.model.narrow_to_train if job.goal == DIFFERENTIATE else job.model.narrow_to_predict
-    return 0 < fewest <= job.count and not (job.cooperative or job.data.weights.kind or job.loss == GIVEN)
-
-
-@inline
 def _has_many_rows(job: Job) -> bool:
     return job.count * job.reserved_longest >= MIRRORED_ROWS
 
@@ -75,7 +68,7 @@ def _has_many_rows(job: Job) -> bool:
 @kernel
 def run_blocks(job: Job) -> None:
     job.loss_sum = job.weight_sum = job.targets = 0.0
-    narrow = _is_narrow(job)
+    narrow = is_narrow(job)
     job.mirror = NULL
     if job.goal == DIFFERENTIATE and job.model.mirror_size and not narrow and _has_many_rows(job):
         job.mirror = job.mirror_room

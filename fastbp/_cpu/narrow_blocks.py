@@ -6,16 +6,19 @@ products, activations and losses are the same kernels as for any other block.
 
 from typing import Any
 
-from fastbp._cpu.activate import activate, apply_slope
+from fastbp._cpu.activate import activate, apply_slope, softmax_columns
 from fastbp._cpu.dense_blocks import prefetch_following, samples, samples_in
+from fastbp._cpu.gather import read_weights
 from fastbp._cpu.job import DIFFERENTIATE, PREDICT, Job, gradient_of, put_partial, workspace_of
 from fastbp._cpu.layers import Rows
 from fastbp._cpu.matmul import multiply_by_rows_of, multiply_panel
-from fastbp._cpu.matrix import Column, Matrix, fill, map_vectors, repeated
-from fastbp._cpu.passes import is_entropy, score_matrices
+from fastbp._cpu.matrix import Column, Matrix, fill, map_vectors, repeated, row_range
+from fastbp._cpu.passes import is_entropy, score_columns
 from fastbp._cpu.sources import read_columns, same_units, to_physical, to_scaled, write_columns
+from fastbp._formulas.activations import SOFTMAX
+from fastbp._formulas.losses import CROSS_ENTROPY, GIVEN
 from fastbp._native.compiler import inline, kernel, primitive
-from fastbp._native.emitter import Emitter
+from fastbp._native.emitter import Emitter, Value, Variable
 from fastbp._native.records import Reals
 from fastbp._native.system import padded, panel, smaller
 from fastbp._tables import Buffer, Model, Product
@@ -53,7 +56,10 @@ def _forward(model: Model, rows: Rows) -> None:
         sums = _view(rows, stage.sums)
         _spread(Column(model.weights + stage.bias, 1), sums)
         _multiply(model, stage.product, not stage.product.flipped, _view(rows, stage.inputs), sums, sums)
-        activate(stage, sums, _view(rows, stage.outputs), False)
+        if stage.activation == SOFTMAX:
+            softmax_columns(stage.gain, sums, _view(rows, stage.outputs))
+        else:
+            activate(stage, sums, _view(rows, stage.outputs), False)
 
 
 @inline
@@ -65,7 +71,7 @@ def _add_gradient(model: Model, left: Matrix, right: Matrix, gradient: Reals, ad
 @inline
 def _backward(model: Model, rows: Rows, loss: int, gradient: Reals, add: bool) -> None:
     ones, at_sums = _view(rows, model.row_weights), is_entropy(loss)
-    fill(ones, 1.0)
+    fill(ones, 1.0)  # the weights have been used
     for index in range(model.stage_count - 1, -1, -1):
         stage = model.stages[index]
         x, delta, flipped = _view(rows, stage.inputs), _view(rows, stage.d_sums), stage.product.flipped != 0
@@ -79,28 +85,60 @@ def _backward(model: Model, rows: Rows, loss: int, gradient: Reals, add: bool) -
         _add_gradient(model, ones, delta, gradient + stage.bias, add)
 
 
+@primitive()
+def _to_distributions(e: Emitter, labels: Value, targets: Any) -> None:
+    """Spread class numbers in the first row over all rows, or a NaN anywhere in a column over all of it."""
+    with e.loop(0, targets.columns, e.lanes) as column:
+        label, missing = e.load(targets.data + column), Variable(e.vector(0))
+        with e.loop(0, e.where(labels != 0, 1, targets.rows)) as row:
+            missing.value += e.load(targets.data + row * targets.stride + column) * 0
+        with e.loop(0, targets.rows) as row:
+            place = targets.data + row * targets.stride + column
+            e.store(place, e.where(labels != 0, e.where(label == row, 1, 0), e.load(place)) + missing.value)
+
+
+@inline
+def _read_examples(job: Job, rows: Rows, first: int) -> None:
+    model, data, targets = job.model, job.data, _view(rows, job.model.targets)
+    x_units, y_units = to_scaled(model.input_units), to_scaled(model.output_units)
+    read_columns(samples(job, data.x, first), same_units() if data.is_scaled else x_units, _view(rows, model.x))
+    if job.goal == PREDICT:
+        return
+    given = row_range(targets, 0, 1) if data.labels else targets
+    read_columns(samples(job, data.y, first), same_units() if data.is_scaled else y_units, given)
+    if job.loss == CROSS_ENTROPY:
+        _to_distributions(data.labels, targets)
+    if data.weights.kind:
+        read_weights(model, data, samples(job, data.weights, first), rows)
+    else:
+        fill(_view(rows, model.row_weights), 1.0)
+
+
+@inline
+def is_narrow(job: Job) -> bool:
+    model = job.model
+    if job.goal != DIFFERENTIATE:
+        return 0 < model.narrow_to_predict <= job.count
+    if model.stages[model.stage_count - 1].activation == SOFTMAX and job.loss != CROSS_ENTROPY:
+        return False  # only the cross-entropy spares softmax its backward pass
+    return 0 < model.narrow_to_train <= job.count and not job.cooperative and job.loss != GIVEN
+
+
 @kernel
 def run_narrow_block(job: Job, task: int, thread: int) -> None:
-    model, data, block = job.model, job.data, job.first_block + task
-    rows, first = (
-        Rows(workspace_of(job, task, thread), job.capacity, 0, samples_in(job, block), False),
-        block * job.block_size,
-    )
-    x_units = same_units() if data.is_scaled else to_scaled(model.input_units)
-    read_columns(samples(job, data.x, first), x_units, _view(rows, model.x))
-    targets, y, training = _view(rows, model.targets), _view(rows, model.y), job.goal == DIFFERENTIATE
-    if job.goal != PREDICT:
-        read_columns(
-            samples(job, data.y, first), same_units() if data.is_scaled else to_scaled(model.output_units), targets
-        )
+    model, block = job.model, job.first_block + task
+    rows = Rows(workspace_of(job, task, thread), job.capacity, 0, samples_in(job, block), False)
+    first, y = block * job.block_size, _view(rows, model.y)
+    _read_examples(job, rows, first)
     prefetch_following(job, first, rows.total)
     _forward(model, rows)
     if job.goal == PREDICT:
-        write_columns(y, to_physical(model.output_units), samples(job, data.out, first))
+        write_columns(y, to_physical(model.output_units), samples(job, job.data.out, first))
         return
-    sums, deltas = _view(rows, model.last_sums), _view(rows, model.dy) if training else targets
+    sums, targets = _view(rows, model.last_sums).data, _view(rows, model.targets).data
+    deltas = _view(rows, model.dy).data if job.goal == DIFFERENTIATE else targets
     put_partial(
-        job, task, score_matrices(model, job.loss, y, sums.data, targets.data, Column(rows.memory, 0), deltas.data)
+        job, task, score_columns(model, job.loss, y, sums, targets, _view(rows, model.row_weights).data, deltas)
     )
-    if training:
+    if job.goal == DIFFERENTIATE:
         _backward(model, rows, job.loss, gradient_of(job, task), task == 0 and block > 0)

@@ -11,7 +11,7 @@ from fastbp._cpu.layers import (
     bias_unfed_sums,
     view,
 )
-from fastbp._cpu.matrix import Column, Matrix, fill, map_vectors
+from fastbp._cpu.matrix import Column, Matrix, fill, map_vectors, repeated
 from fastbp._cpu.time_loop import Steps, carry_of, run_cell
 from fastbp._cpu.vector_math import VectorMath
 from fastbp._formulas.losses import BINARY_ENTROPY, CROSS_ENTROPY, FORMULAS, GIVEN
@@ -104,7 +104,7 @@ def _score(e: Emitter, loss: Value, gain: Value, operands: Any, deltas: Any) -> 
 
 @inline
 def _score_matrices(
-    model: Model, loss: int, y: Matrix, sums: Reals, targets: Reals, weights: Column, deltas: Reals
+    model: Model, loss: int, y: Matrix, sums: Reals, targets: Reals, weights: Column | Matrix, deltas: Reals
 ) -> Score:
     _, rows, columns, stride = y
     # Only a dense layer's sums are read, and they are shaped like its outputs.
@@ -116,10 +116,18 @@ def _score_matrices(
 
 
 @kernel
-def score_matrices(
+def _score_rows(
     model: Model, loss: int, y: Matrix, sums: Reals, targets: Reals, weights: Column, deltas: Reals
 ) -> Score:
     return _score_matrices(model, loss, y, sums, targets, weights, deltas)
+
+
+@kernel
+def score_columns(
+    model: Model, loss: int, y: Matrix, sums: Reals, targets: Reals, weights: Reals, deltas: Reals
+) -> Score:
+    """For matrices with a column for each sample."""
+    return _score_matrices(model, loss, y, sums, targets, repeated(weights, y), deltas)
 
 
 @kernel
@@ -134,4 +142,4 @@ def score(model: Model, rows: Rows, weights: Column, loss: int, with_deltas: boo
     deltas = view(rows, model.dy).data if with_deltas else targets
     if rows.single:
         return _score_row(model, loss, y.data, sums, targets, weights.data, deltas)
-    return score_matrices(model, loss, y, sums, targets, weights, deltas)
+    return _score_rows(model, loss, y, sums, targets, weights, deltas)

@@ -1,6 +1,7 @@
 """Checks the values of training data before anything is changed, and finds the mean weight."""
 
 import math
+from typing import NamedTuple
 
 from fastbp import _faults as faults
 from fastbp._cpu.binding import Data, length_of
@@ -25,6 +26,12 @@ from fastbp._native.system import is_finite, larger, rounded, smaller
 from fastbp._tables import Model, Rescaling
 
 SUM_TOLERANCE = 1e-3  # for probabilities that were rounded for a file, or computed in float32
+
+
+class Count(NamedTuple):
+    code: int
+    targets: int
+    weight: float
 
 
 @kernel
@@ -99,6 +106,64 @@ def _count_classes(model: Model, call: Call, data: Data, sequence: int, step: in
 
 
 @kernel
+def _count_labels(labels: Picks, steps: int, classes: int) -> int:
+    """How many are class numbers, up to the first that is not."""
+    for step in range(steps):
+        label = read_number(labels.kind, labels.address + step * labels.stride)
+        if not (0.0 <= label < classes and label == int(label)):
+            return step
+    return steps
+
+
+@kernel
+def _sum_weights(weights: Picks, start: int, stop: int) -> float:
+    """NaN if any is negative."""
+    total, lowest = 0.0, 0.0
+    for step in range(start, stop):
+        weight = read_number(weights.kind, weights.address + step * weights.stride)
+        total, lowest = total + weight, smaller(lowest, weight)
+    return math.nan if lowest else total
+
+
+@kernel
+def _weigh_steps(model: Model, call: Call, data: Data, sequence: int, scored: int, loss: int, present: int) -> Count:
+    """Check one sequence's weights and classes. `present` is how many of its scored numbers are not NaN."""
+    length, has_weights = length_of(data, sequence), data.weights.kind != 0
+    with_target, weights = (
+        length - 1 if model.last_only else 0,
+        steps_from(data.weights if has_weights else data.x, sequence, 0),
+    )
+    is_complete = present == (length - scored) * model.outputs
+    if data.labels:
+        is_complete = (
+            _count_labels(steps_from(data.y, sequence, 0), length - with_target, model.outputs) == length - with_target
+        )
+    if is_complete and (data.labels or loss != CROSS_ENTROPY):  # the usual case, in tight loops
+        each = 1 if data.labels else model.outputs
+        total = _sum_weights(weights, scored, length) if has_weights else float(length - scored)
+        if is_finite(total + (_sum_weights(weights, 0, scored) if has_weights else 0.0)):
+            return Count(faults.OK, each * (length - scored), each * total)
+
+    targets, total = 0, 0.0
+    for step in range(length):
+        own = read_number(weights.kind, picked(weights, step)) if has_weights else 1.0
+        if not 0.0 <= own < math.inf:
+            place = step if weights.stride else -1
+            return Count(_refuse_at(call, faults.BAD_WEIGHT, faults.WEIGHTS, data, sequence, place, -1), targets, total)
+        if step < with_target:
+            continue
+        if loss == CROSS_ENTROPY:
+            count = _count_classes(model, call, data, sequence, step)
+            if count < 0:
+                return Count(-count, targets, total)
+        else:
+            count = model.outputs - _survey(steps_from(data.y, sequence, step), same_units(), 1, model.outputs).nans
+        if step >= scored:
+            targets, total = targets + count, total + count * own
+    return Count(faults.OK, targets, total)
+
+
+@kernel
 def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: int, stride: int) -> int:
     """Sets `call.value` to the number of scored targets.
 
@@ -131,24 +196,10 @@ def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: 
             targets += present
             continue
 
-        is_complete = present == (length - scored) * model.outputs
-        weights = steps_from(data.weights, sequence, 0) if data.weights.kind else steps_from(data.x, 0, 0)
-        for step in range(length):
-            own = read_number(weights.kind, picked(weights, step)) if data.weights.kind else 1.0
-            if not 0.0 <= own < math.inf:
-                place = step if weights.stride else -1
-                return _refuse_at(call, faults.BAD_WEIGHT, faults.WEIGHTS, data, sequence, place, -1)
-            if step < with_target:
-                continue
-            count = model.outputs
-            if loss == CROSS_ENTROPY:
-                count = _count_classes(model, call, data, sequence, step)
-                if count < 0:
-                    return -count
-            elif not is_complete:
-                count -= _survey(steps_from(data.y, sequence, step), same_units(), 1, count).nans
-            if step >= scored:
-                targets, weight = targets + count, weight + count * own
+        counted = _weigh_steps(model, call, data, sequence, scored, loss, present)
+        if counted.code:
+            return counted.code
+        targets, weight = targets + counted.targets, weight + counted.weight
 
     call.value = targets
     if data.weights.kind and targets:
