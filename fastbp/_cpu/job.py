@@ -127,7 +127,8 @@ def _block_size(model: Model, goal: int, items: int, longest: int) -> int:
     most = 32 if model.size >= LARGE_SIZE else 16
     if cycles(model, items, goal) * longest < 2 * CYCLES_PER_WAITING_THREAD:
         return smaller(items, most)
-    return smaller(smaller(larger(pieces_of(items, 2), 4), most), items)  # two blocks at least
+    blocks = 2 * pieces_of(items, 2 * most)  # equal, and an even number, so that threads finish together
+    return smaller(larger(pieces_of(items, blocks), 4), items)
 
 
 @kernel

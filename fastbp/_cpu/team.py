@@ -6,10 +6,10 @@ have left. Nobody waits for a helper that has not begun a task: one that is late
 machine, costs nothing. No result depends on who runs a task.
 """
 
-import _thread
 import contextlib
 from collections.abc import Iterator
 
+from fastbp._machine import start_on_other_cores
 from fastbp._native.compiler import indirect, inline, kernel
 from fastbp._native.records import Address, Ints, Record, address_of, aligned_zeros
 from fastbp._native.system import (
@@ -116,13 +116,12 @@ def team_of(size: int) -> Iterator[Address]:
     signals = aligned_zeros(RANGES + LINE * size, "int64")
     team, help_leader = Team(size, address_of(signals)), _help.callable(PRECISIONS["float64"])
 
-    def run_helper(thread: int, keep_alive: object) -> None:
+    def run_helper(thread: int, keep_alive: object = signals) -> None:
         help_leader(address_of(team), thread)
 
     try:
         with contextlib.suppress(RuntimeError):  # the system has no more threads; the leader does their share
-            for thread in range(1, size):
-                _thread.start_new_thread(run_helper, (thread, signals))  # unlike Thread.start, does not wait
+            start_on_other_cores(run_helper, size - 1)
         yield address_of(team)
     finally:
         signals[DISMISSED] = 1
