@@ -2,8 +2,6 @@
 
 import ctypes
 import time
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +15,7 @@ from fastbp._native.records import address_of
 
 _FIRST_GUESS = 6e8  # cycles a second, low for any machine; after the first slice the clock knows better
 _MOST_EPOCHS_PER_SLICE = 256
+_SLICES_PER_TRIAL = 16
 
 
 class Epochs:
@@ -27,7 +26,7 @@ class Epochs:
         self.record = Run(learning.address, shuffle=shuffle, target_loss=target_loss)
         self.entries, self.address = learning.network._entries, address_of(self.record)
         self.threads: int | None = 1
-        self._cycles_per_second = _FIRST_GUESS
+        self._cycles_per_second, self._slices, self._is_alone = _FIRST_GUESS, 0, False
         self._order: np.ndarray | None = None
 
     @property
@@ -68,20 +67,23 @@ class Epochs:
             self._order = np.empty(run.items, np.int64)
             run.job.order = address_of(self._order)
         run.epochs_wanted, run.epochs_ended = min(epochs, _MOST_EPOCHS_PER_SLICE), 0
-        run.losses, run.budget = address_of(new_losses), self._cycles_per_second * seconds
-        budget, start = run.budget, time.perf_counter()
+        # Cores that share no cache can make a team slower than one thread, so now and then try the other way.
+        self._slices += 1
+        is_trial = self.threads is None and run.job.threads > 1 and self._slices % _SLICES_PER_TRIAL == 3
+        run.losses, run.budget = address_of(new_losses), self._cycles_per_second * seconds / (5 if is_trial else 1)
+        budget, start, is_alone = run.budget, time.perf_counter(), self._is_alone != is_trial
         try:
-            self.call_with_team(self.entries.continue_run, run.epochs_wanted)
+            self._continue(1 if is_alone else run.job.threads)
         finally:
             losses += new_losses[: run.epochs_ended]
-        self._cycles_per_second = (budget - run.budget) / max(time.perf_counter() - start, 1e-6)
+        speed = (budget - run.budget) / max(time.perf_counter() - start, 1e-6)
+        if not is_trial or speed > self._cycles_per_second:
+            self._cycles_per_second, self._is_alone = speed, is_alone
 
-    def call_with_team(self, entry: Callable[..., Any], epochs: float) -> float:
-        size = min(self.record.job.threads, int(epochs * self.cost / CYCLES_PER_NEW_THREAD))
-        if size <= 1:
-            return value_of(entry(self.address, 0))
+    def _continue(self, threads: int) -> None:
+        size = min(threads, int(self.record.epochs_wanted * self.cost / CYCLES_PER_NEW_THREAD))
         with team_of(size) as team:
-            return value_of(entry(self.address, team))
+            value_of(self.entries.continue_run(self.address, team))
 
     def _needs_order(self) -> bool:
         run = self.record

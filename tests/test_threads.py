@@ -2,12 +2,12 @@
 
 import _thread
 import os
+import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from multiprocessing import get_all_start_methods, get_context
-from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.testing import assert_array_equal
 
 import fastbp as fb
 from fastbp._cpu import team
+from fastbp._machine import start_on_other_cores
 
 from .processes import ROOT, run_python
 
@@ -117,11 +118,12 @@ def watching_helpers():
     """A list that gains an event for each helper thread that starts, set when that thread ends."""
     ends = []
 
-    def start(function, arguments):
-        ends.append(ended := threading.Event())
-        _thread.start_new_thread(lambda: (function(*arguments), ended.set()), ())
+    def start(function, count):
+        events = [threading.Event() for _ in range(count)]
+        ends.extend(events)
+        start_on_other_cores(lambda number: (function(number), events[number - 1].set()), count)
 
-    with mock.patch.object(team, "_thread", SimpleNamespace(start_new_thread=start)):
+    with mock.patch.object(team, "start_on_other_cores", start):
         yield ends
 
 
@@ -176,7 +178,7 @@ def test_small_work_starts_no_thread():
 
 def test_the_leader_does_all_the_work_if_no_thread_can_start(monkeypatch):
     refusal = mock.Mock(side_effect=RuntimeError("can't start new thread"))
-    monkeypatch.setattr(team, "_thread", SimpleNamespace(start_new_thread=refusal))
+    monkeypatch.setattr(_thread, "start_new_thread", refusal)
     assert_array_equal(results("wide", 4), on_one_thread("wide"))
     assert refusal.called
 
@@ -212,3 +214,13 @@ def test_torch_keeps_its_threads_and_its_denormals():
     # PyTorch's thread pool would make this process unsafe for the tests that fork.
     program = f"from {__name__} import train_beside_torch; train_beside_torch()"
     assert run_python("-c", program, cwd=ROOT).split() == ["3", "True"]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux places threads")
+def test_helpers_start_off_one_core_and_the_caller_keeps_all_of_its_own():
+    allowed, seen, placed = os.sched_getaffinity(0), queue.Queue(), threading.Event()
+    start_on_other_cores(lambda _: (placed.wait(60), seen.put(os.sched_getaffinity(0))), 1)
+    placed.set()
+    helpers = seen.get(timeout=60)
+    assert helpers <= allowed == os.sched_getaffinity(0)
+    assert len(helpers) == max(len(allowed) - 1, 1)

@@ -14,7 +14,7 @@ import numpy as np
 
 import fastbp as fb
 
-CALLS = 10_000  # per run of `step` or `jacobian`
+CALLS = 100_000  # per run of `step` or `jacobian`: enough to outlast the core's waking from the pause before it
 ESTIMATOR_EPOCHS = 5
 MOST_ITERATIONS = 2_000  # of an optimiser that is on its way to a loss
 
