@@ -35,7 +35,7 @@ GROUP_ROWS = 16  # threads that work on one block split it at multiples of this
 SHARED_SIZE = 8192  # parameters; work on fewer is quicker than handing it to another core
 LARGE_SIZE = 65536  # parameters; more cost too much to stream for a few rows, or to copy for each block
 # The least work, in cycles, that pays for a thread that is waiting, and for one that must be started.
-CYCLES_PER_WAITING_THREAD, CYCLES_PER_NEW_THREAD = 25_000, 400_000
+CYCLES_PER_WAITING_THREAD, CYCLES_PER_NEW_THREAD = 25_000, 800_000
 MAY_ASK_FOR_TEAM = 1  # in place of a team's address
 
 
