@@ -22,10 +22,10 @@ from .processes import ROOT, run_python
 
 # Layers, the rows or the lengths of the sequences, and settings: each large enough to be threaded.
 CASES = {
-    "wide": ([fb.Dense(257, "relu"), fb.Dense(130, "relu")], 300, {"batch_size": 128}),
-    "narrow": ([fb.Dense(8, "tanh")], 30_000, {"batch_size": 16_384, "optimizer": fb.SGD(0.1, 0.9)}),
-    "ragged": ([fb.LSTM(48)], range(70), {"batch_size": 48, "washout": 2}),
-    "chunks": ([fb.GRU(48), fb.Elman(17)], range(70), {"batch_size": 48, "bptt": fb.Chunks(32)}),
+    "wide": ([fb.Dense(257, "relu"), fb.Dense(130, "relu")], 3000, {"batch_size": 128}),
+    "narrow": ([fb.Dense(8, "tanh")], 300_000, {"batch_size": 65_536, "optimizer": fb.SGD(0.1, 0.9)}),
+    "ragged": ([fb.LSTM(48)], range(150), {"batch_size": 48, "washout": 2}),
+    "chunks": ([fb.GRU(48), fb.Elman(17)], range(150), {"batch_size": 48, "bptt": fb.Chunks(32)}),
 }
 
 
@@ -61,7 +61,9 @@ def on_one_thread(case):
 @pytest.mark.parametrize("threads", [2, 3, 8, 64, None])
 @pytest.mark.parametrize("case", CASES)
 def test_the_thread_count_changes_no_bit(case, threads):
-    assert_array_equal(results(case, threads), on_one_thread(case))
+    with watching_helpers() as ends:
+        assert_array_equal(results(case, threads), on_one_thread(case))
+    assert ends or threads is None
 
 
 @pytest.mark.skipif("fork" not in get_all_start_methods(), reason="needs fork")
@@ -145,7 +147,7 @@ def test_an_error_leaves_no_thread_spinning(error):
 def helpers_for_a_large_batch(threads):
     trainer, x, y = problem("wide", threads)
     with watching_helpers() as ends:
-        trainer.update(np.tile(x, (10, 1)), np.tile(y, (10, 1)))
+        trainer.update(x, y)
     return len(ends)
 
 
