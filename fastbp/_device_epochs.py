@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastbp._cpu.delegate import Script, write_script
-from fastbp._cpu.learner import SLIDING
+from fastbp._cpu.epochs import MOST_REDRAWS
+from fastbp._cpu.learner import SLIDING, WINDOWS
 from fastbp._cuda.launch import Member
 from fastbp._cuda.tables import Task
 from fastbp._device_calls import NOTHING, PASS, STRETCH, Session, member_for
@@ -65,7 +66,16 @@ class DeviceEpochs(Epochs):
             self.learning.roll_back(self._at_start)
             raise
         loss, weight = self._totals = member.task.total_loss, member.task.total_weight
-        if self._ends_epoch:
+        learner, run = self.learning.record, self.record
+        if (
+            self._ends_epoch
+            and not weight
+            and learner.truncation == WINDOWS
+            and run.redraws < MOST_REDRAWS * learner.length
+        ):
+            run.redraws += 1  # the windows missed every target, so this was no epoch
+        elif self._ends_epoch:
+            run.redraws = 0
             losses.append(loss if member.task.loss == SSE else loss / weight if weight else float("nan"))
 
     def _next_member(self) -> Member:

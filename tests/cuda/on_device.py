@@ -159,6 +159,12 @@ def test_shuffling_and_windows_follow_the_cpus_schedule():
     assert_like_the_cpu(lambda: recurrent("elman"), random_data(recurrent(), [5, 1]), settings, epochs=2)
 
 
+def test_windows_that_miss_every_target_are_drawn_again_as_on_the_cpu():
+    x, y = random_data(recurrent(), (7,))
+    y[:-1] = np.nan
+    assert_like_the_cpu(lambda: recurrent("elman"), (x, y), {"bptt": fb.Windows(3)}, epochs=4)
+
+
 def test_last_readout():
     x, y = random_data(recurrent(), [3, 1])[0], np.array([0.5, -1])
     assert_like_the_cpu(lambda: recurrent(readout="last"), (x, y), {}, epochs=1)
