@@ -84,9 +84,7 @@ class DeviceEpochs(Epochs):
         if self._task is None:
             self._task = examples_task(self.session, learning, self.data, run.weight_factor)
             self._carried = network.initial_state(slots)
-            if self._needs_order():
-                self._order = np.empty(run.items, np.int64)
-                run.job.order = address_of(self._order)
+            self._make_room_for_order()
         if not run.place:
             self._at_start, self._totals = learning.snapshot(), (0.0, 0.0)
         script.room = max(min(script.room, MOST_ITEMS // max(slots, 1)), 2)

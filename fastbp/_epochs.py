@@ -63,9 +63,7 @@ class Epochs:
     def advance(self, epochs: int, seconds: float, losses: list[float]) -> None:
         """Train for about `seconds`, or until so many epochs end, and append their losses."""
         run, new_losses = self.record, (ctypes.c_double * _MOST_EPOCHS_PER_SLICE)()
-        if self._order is None and self._needs_order():
-            self._order = np.empty(run.items, np.int64)
-            run.job.order = address_of(self._order)
+        self._make_room_for_order()
         run.epochs_wanted, run.epochs_ended = min(epochs, _MOST_EPOCHS_PER_SLICE), 0
         # Cores that share no cache can make a team slower than one thread, so now and then try the other way.
         self._slices += 1
@@ -84,6 +82,11 @@ class Epochs:
         size = min(threads, int(self.record.epochs_wanted * self.cost / CYCLES_PER_NEW_THREAD))
         with team_of(size) as team:
             value_of(self.entries.continue_run(self.address, team))
+
+    def _make_room_for_order(self) -> None:
+        if self._order is None and self._needs_order():
+            self._order = np.empty(self.record.items, np.int64)
+            self.record.job.order = address_of(self._order)
 
     def _needs_order(self) -> bool:
         run = self.record

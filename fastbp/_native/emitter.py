@@ -9,7 +9,7 @@ from numba.core import cgutils
 
 from fastbp._native.numba_types import precision, tag_access
 
-BIT, BYTE, INT32, INT = map(ir.IntType, (1, 8, 32, 64))
+BYTE, INT32, INT = map(ir.IntType, (8, 32, 64))
 SINGLE, DOUBLE = ir.FloatType(), ir.DoubleType()
 
 

@@ -59,7 +59,6 @@ _SCALARS = {
     bool: types.boolean,
     records.Int32: types.int32,
     records.Byte: types.uint8,
-    records.Single: types.float32,
     Any: types.int64,
     type(None): types.none,
 }

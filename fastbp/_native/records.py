@@ -15,14 +15,12 @@ if TYPE_CHECKING:
     Real: TypeAlias = float
     Int32: TypeAlias = int
     Byte: TypeAlias = int
-    Single: TypeAlias = float
     from _ctypes import _PyCStructType as _StructureClass
 else:
     _StructureClass = type(ctypes.Structure)
     Real = NewType("Real", float)  # float32 or float64, whichever the kernel is compiled for
     Int32 = NewType("Int32", int)
     Byte = NewType("Byte", int)
-    Single = NewType("Single", float)
 
 
 class Pointer(Generic[T]):

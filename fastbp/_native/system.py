@@ -1,7 +1,6 @@
 """What kernels need of the machine: memory, atomics, the floating-point mode."""
 
 import ctypes
-import os
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from fastbp._native import target
 from fastbp._native.compiler import Kernel, inline, primitive
 from fastbp._native.emitter import BYTE, INT, INT32, Emitter, Value, stack_slot
 from fastbp._native.numba_types import precision
-from fastbp._native.records import ALIGNMENT, Address, Byte, Doubles, Int32, Ints, Pointer, Reals, Single
+from fastbp._native.records import ALIGNMENT, Address, Byte, Doubles, Int32, Ints, Pointer, Reals
 
 VOID = ir.VoidType()
 
@@ -30,9 +29,8 @@ is_finite = primitive(bool)(lambda e, x: x - x == 0)
 rounded = primitive(float)(lambda e, x: x.cast(e.real))  # to the precision being compiled
 prefetch = primitive()(Emitter.prefetch)
 
-address, as_reals, as_singles, as_doubles, as_ints, as_int32s, as_bytes = (
-    primitive(kind)(lambda e, value: value)
-    for kind in (int, Reals, Pointer[Single], Doubles, Ints, Pointer[Int32], Pointer[Byte])
+address, as_reals, as_doubles, as_ints, as_bytes = (
+    primitive(kind)(lambda e, value: value) for kind in (int, Reals, Doubles, Ints, Pointer[Byte])
 )
 as_record = primitive(lambda record, at: record.instance_type)(lambda e, record, at: at)
 
@@ -51,7 +49,7 @@ def c_function(name: str, result: Any = int) -> Any:
 allocate = c_function("malloc")
 free = c_function("free", type(None))
 thread_identity = c_function("PyThread_get_thread_ident")
-yield_processor = c_function("SwitchToThread" if os.name == "nt" else "sched_yield", Int32)
+yield_processor = c_function("sched_yield", Int32)
 
 
 @inline
