@@ -67,7 +67,7 @@ class Epochs:
         run.epochs_wanted, run.epochs_ended = min(epochs, _MOST_EPOCHS_PER_SLICE), 0
         # Cores that share no cache can make a team slower than one thread, so now and then try the other way.
         self._slices += 1
-        is_trial = self.threads is None and run.job.threads > 1 and self._slices % _SLICES_PER_TRIAL == 2
+        is_trial = self.threads is None and run.job.threads > 1 and self._slices % _SLICES_PER_TRIAL == 3
         run.losses, run.budget = address_of(new_losses), self._cycles_per_second * seconds / (10 if is_trial else 1)
         budget, start, is_alone = run.budget, time.perf_counter(), self._is_alone != is_trial
         try:
