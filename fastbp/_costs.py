@@ -8,13 +8,21 @@ from fastbp._native.target import Precision
 
 MOST_NARROW_ROWS = 128  # in a block
 _LANE_SUM = 6  # adding up a vector's lanes
+_PACKED_STEP = 24  # products of vectors that a step must save, to repay reading across them
 _ACTIVATION = 10
 _SOFTMAX_ROW = 30
 
 
 def flips(inputs: int, units: int, precision: Precision) -> bool:
-    """Whether a dense layer is so narrow that its weights are better stored with a row for each unit."""
-    return units <= 16 and units * (math.ceil(inputs / precision.lanes) + 2) < inputs
+    """Whether a layer is so narrow that its weights are better stored with a row for each unit."""
+    by_dots, vectors = units * (math.ceil(inputs / precision.lanes) + 2), math.ceil(units / precision.lanes)
+    return units <= precision.panel and by_dots < inputs * vectors * (1 if vectors == 1 else 0.85)
+
+
+def packs_gates(inputs: int, units: int, gates: int, precision: Precision) -> bool:
+    """Whether a cell's gates are better side by side than each in whole vectors."""
+    spared = (gates * precision.padded(units) - precision.padded(gates * units)) // precision.lanes
+    return spared * (inputs + units) >= _PACKED_STEP or flips(inputs, gates * units, precision)
 
 
 def fewest_rows_for_narrow_blocks(sizes: Sequence[int], softmax: bool, precision: Precision, training: bool) -> int:
@@ -22,7 +30,7 @@ def fewest_rows_for_narrow_blocks(sizes: Sequence[int], softmax: bool, precision
     if max(sizes) > precision.panel:
         return 0
     lanes, product, activation = precision.lanes, 1.5 if training else 0.5, _ACTIVATION + 3 * training
-    by_row, narrow, parameters = 20.0 if training else 9.0, 1.1 * (sizes[0] + sizes[-1]), 0
+    by_row, narrow, parameters = 20.0 if training else 9.0, 2 + 0.3 * (sizes[0] + sizes[-1]), 0
     for index, (inputs, units) in enumerate(pairwise(sizes)):
         if flips(inputs, units, precision):
             by_row += product * units * math.ceil(inputs / lanes) + _LANE_SUM

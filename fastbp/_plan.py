@@ -11,7 +11,7 @@ from fastbp._layers import Dense, Layer
 from fastbp._machine import MEMORY
 from fastbp._native.records import address_of, aligned_zeros
 from fastbp._native.target import Precision
-from fastbp._tables import Buffer, Model, Piece, Product, Stage
+from fastbp._tables import Buffer, Gates, Model, Piece, Product, Stage
 
 MOST_PARAMETERS = 2**28  # with their padding they can still be counted in 32 bits
 PIECE_ROWS = 96  # a multiple of every tile's height and every vector's length
@@ -135,8 +135,8 @@ class _Builder:
         model.row_weights.stride = 1
         self.put_deltas_last()
 
-    def buffer(self, columns: int, sections: int = 1) -> Buffer:
-        stride = self.precision.padded(columns) * sections
+    def buffer(self, columns: int, room: int = 0) -> Buffer:
+        stride = self.precision.padded(max(columns, room))
         self.widest = max(self.widest, stride)
         if stride * self.precision.itemsize % 512 == 0:  # the rows would compete for a few cache sets
             stride += 64 // self.precision.itemsize
@@ -183,17 +183,29 @@ class _Builder:
         first = product.at + start * (product.rows - 1) + columns
         return first[:, None] + width[:, None] * np.arange(product.rows)
 
+    def weigh_inputs(self, stage: Stage, columns: np.ndarray, mirrored: bool) -> np.ndarray:
+        """The weights from a stage's inputs to these columns of its sums. Returns where they are."""
+        x, fed = stage.inputs, int(columns.max()) + 1
+        if not _costs.flips(x.columns, fed, self.precision):
+            stage.product = self.matrix(x, stage.d_sums, fed, mirrored=mirrored)
+            return self.locate(stage.product, columns)
+        stage.product = self.matrix(Buffer(stage.d_sums.at, fed, stage.d_sums.stride), x, x.columns)
+        stage.product.flipped = True
+        return self.locate(stage.product, np.arange(x.columns)).T[columns]
+
     def affine(self, stage: Stage, mirrored: bool) -> None:
-        x, units = stage.inputs, stage.sums.columns
-        if _costs.flips(x.columns, units, self.precision):
-            stage.product = self.matrix(stage.d_sums, x, x.columns)
-            stage.product.flipped = True
-            self.places.append(self.locate(stage.product, np.arange(x.columns)).T)
-        else:
-            stage.product = self.matrix(x, stage.d_sums, units, mirrored=mirrored)
-            self.places.append(self.locate(stage.product, np.arange(units)))
-        stage.bias = self.matrix(ONES, stage.d_sums, units).at
-        self.places.append(np.arange(stage.bias, stage.bias + units))
+        units = np.arange(stage.sums.columns)
+        self.places.append(self.weigh_inputs(stage, units, mirrored))
+        stage.bias = self.matrix(ONES, stage.d_sums, len(units)).at
+        self.places.append(stage.bias + units)
+
+    def place_gates(self, cell: cells.Cell, inputs: int, units: int) -> Gates:
+        padded, fed = self.precision.padded, len(cell.gates)
+        if not _costs.packs_gates(inputs, units, fed, self.precision):
+            return Gates(0, padded(units))
+        # Padding in the inputs' weights must not feed a later section, or it would have a gradient.
+        has_gap = fed < cell.sums and not _costs.flips(inputs, fed * units, self.precision)
+        return Gates(padded(fed * units) - fed * units if has_gap else 0, units)
 
     def dense_buffers(self, layer: Dense, x: Buffer, dx: Buffer, is_output: bool = False) -> Stage:
         stage = Stage(activation=activations.NAMES.index(layer.activation), gain=layer.gain)
@@ -208,8 +220,12 @@ class _Builder:
     def cell_buffers(self, layer: Dense, cell: cells.Cell, x: Buffer, dx: Buffer) -> Stage:
         stage = Stage(activation=activations.NAMES.index(layer.activation), gain=layer.gain)
         stage.inputs, stage.d_inputs = x, dx
-        sums = self.buffer(layer.units, cell.saved)
-        sums.columns += (cell.sums - 1) * self.precision.padded(layer.units)
+        padded, gates = self.precision.padded, self.place_gates(cell, x.columns, layer.units)
+        stage.gates, columns = gates, layer.units
+        if cell.sums > 1:  # up to the end of the last vector that the state's product writes
+            columns = gates.first + min(cell.hidden_gates) * gates.pitch + padded(len(cell.hidden_gates) * gates.pitch)
+        room = padded(columns) + (cell.saved - cell.sums) * padded(layer.units)
+        sums = self.buffer(columns, max(room, gates.first + (cell.sums - 1) * gates.pitch + padded(layer.units)))
         stage.sums = stage.d_sums = sums  # the deltas replace what the forward pass saved
         stage.outputs, stage.d_outputs = self.buffer(layer.units), self.delta_buffer(layer.units)
         return stage
@@ -230,21 +246,23 @@ class _Builder:
         chain.append(self.cell_buffers(f[-1], cell, x, dx))
 
         head, *inner = chain
-        head.state, head.carry = self.buffer(layer.units, cell.states), self.buffer(layer.units, cell.states)
+        room = cell.states * self.precision.padded(layer.units)
+        head.state, head.carry = self.buffer(layer.units, room), self.buffer(layer.units, room)
         head.sections, head.state_at, head.inner_count = cell.states, self.model.state_size, len(inner)
         self.model.state_size += cell.states * layer.units
 
-        units, section = np.arange(f[0].units), self.precision.padded(f[0].units)
+        units = head.gates.first + np.arange(f[0].units)
         gates, hidden_gates = (
-            np.concatenate([units + section * gate for gate in order]) for order in (cell.gates, cell.hidden_gates)
+            np.concatenate([units + head.gates.pitch * gate for gate in order])
+            for order in (cell.gates, cell.hidden_gates)
         )
         head.hidden_column = start = int(hidden_gates.min())
-        head.product = self.matrix(head.inputs, head.d_sums, int(gates.max()) + 1, mirrored=mirrored)
+        from_inputs = self.weigh_inputs(head, gates, mirrored)
         head.hidden = self.matrix(head.state, head.d_sums, int(hidden_gates.max()) + 1 - start, start, True)
         head.bias = self.matrix(ONES, head.d_sums, head.sums.columns).at
-        weights = [self.locate(head.product, gates), self.locate(head.hidden, hidden_gates - start)]
+        weights = [from_inputs, self.locate(head.hidden, hidden_gates - start)]
         self.places += [np.hstack(weights[::-1])] if is_chain else weights  # f takes [h, x]
-        self.places += [head.bias + gates, head.bias + hidden_gates[hidden_gates >= head.product.columns]]
+        self.places += [head.bias + gates, head.bias + hidden_gates[hidden_gates > gates.max()]]
         for stage in inner:
             self.affine(stage, mirrored=True)
         self.inner += inner

@@ -25,6 +25,13 @@ class Product(Record):
     mirror: int  # where its transpose is kept during a batch, or -1
 
 
+class Gates(Record):
+    """Where the sections of a cell's sums begin in a row. The values that it saves besides come after them."""
+
+    first: int
+    pitch: int  # the units, padded unless packing the sections saves enough products
+
+
 class Stage(Record):
     """A layer, or one of the later layers of a `Recurrent`'s f."""
 
@@ -39,6 +46,7 @@ class Stage(Record):
     d_sums: Buffer
     d_inputs: Buffer
     # The rest is for recurrent layers.
+    gates: Gates
     unfold: int  # the kernels that run its cell over time; 0 in a dense layer
     fold: int
     hidden: Product

@@ -3,15 +3,8 @@
 from typing import NamedTuple
 
 from fastbp._cpu.activate import activate, apply_slope
-from fastbp._cpu.matmul import (
-    SMALL_TILE,
-    multiply,
-    multiply_panel,
-    multiply_small,
-    multiply_transposed,
-    outer_product,
-    transpose_into,
-)
+from fastbp._cpu.dots import multiply_transposed
+from fastbp._cpu.matmul import SMALL_TILE, multiply, multiply_panel, multiply_small, outer_product, transpose_into
 from fastbp._cpu.matrix import Matrix, Panels, column_range, copy, repeated
 from fastbp._native.compiler import inline
 from fastbp._native.records import Reals
@@ -59,7 +52,7 @@ def affine_forward(model: Model, stage: Stage, rows: Rows) -> None:
 @inline
 def bias_unfed_sums(model: Model, stage: Stage, rows: Rows) -> None:
     """Sums that the inputs do not feed, as in a GRU, start from their bias."""
-    fed = padded(stage.product.columns)
+    fed = padded(stage.product.rows if stage.product.flipped else stage.product.columns)
     if stage.sums.columns > fed:
         rest = column_range(view(rows, stage.sums), fed, stage.sums.columns - fed)
         copy(repeated(model.weights + (stage.bias + fed), rest), rest)

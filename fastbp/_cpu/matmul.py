@@ -1,12 +1,11 @@
 """Matrix products. Each number is summed in an order that the shapes alone decide."""
 
-from contextlib import nullcontext
 from typing import Any
 
-from fastbp._cpu.matrix import Matrix, Panels
+from fastbp._cpu.matrix import Matrix, Panels, transposed_squares
 from fastbp._native import target
-from fastbp._native.compiler import Kernel, inline, kernel, primitive
-from fastbp._native.emitter import INT, Emitter, Value, Variable
+from fastbp._native.compiler import inline, kernel, primitive
+from fastbp._native.emitter import Emitter, Value, Variable
 from fastbp._native.records import Reals
 from fastbp._native.system import lanes, padded, panel, smaller
 
@@ -156,90 +155,6 @@ def multiply(x: Matrix, w: Panels, start: Matrix, out: Matrix, single: bool) -> 
         start = out
 
 
-def _sum_each(e: Emitter, vectors: list[Value]) -> Value:
-    """One vector whose lane j is the sum of the lanes of vector j."""
-    count = len(vectors)
-    while len(vectors) > 1:
-        even, odd = range(0, 2 * e.lanes, 2), range(1, 2 * e.lanes, 2)
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [a.shuffle(even, b) + a.shuffle(odd, b) for a, b in pairs]
-    (total,), distance = vectors, 1
-    while distance < e.lanes // count:  # each sum's parts are adjacent now, and nearby lanes are quick to swap
-        total += total.shuffle([lane ^ distance for lane in range(e.lanes)])
-        distance *= 2
-    return total.shuffle([lane * distance % e.lanes for lane in range(e.lanes)])
-
-
-def _dots(group: int) -> Any:
-    """The primitive for up to `group` columns of x · wᵀ. `w.stride` is the width of w's panels."""
-
-    def generate(e: Emitter, x: Any, w: Any, first: Value, start: Any, out: Any) -> None:
-        depth, inside = e.padded(w.columns), e.first_lanes(w.rows - first)
-        for is_one_panel in e.cases((depth <= w.stride).cast(INT), (1, 0)):
-            with e.loop(0, x.rows) as row:
-                sums = [Variable(e.vector(0)) for _ in range(group)]
-                with nullcontext(0) if is_one_panel else e.loop(0, depth, w.stride) as column:
-                    width = depth if is_one_panel else e.minimum(depth - column, w.stride)
-                    with e.loop(0, width, e.lanes) as k:
-                        vector = e.load(x.data + row * x.stride + column + k)
-                        weights = w.data + (column * w.rows + first * width + k)
-                        for total in sums:
-                            total.value += vector * e.load(weights)
-                            weights += width
-                result = e.load(start.data + row * start.stride + first) + _sum_each(e, [s.value for s in sums])
-                e.store(out.data + row * out.stride + first, e.where(inside, result, 0))
-
-    return primitive()(generate)
-
-
-def _dot_kernels(group: int) -> tuple[Any, Any]:
-    dots = _dots(group)
-
-    def dot_rows(x: Matrix, w: Matrix, first: int, start: Matrix, out: Matrix) -> None:
-        dots(x, w, first, start, out)
-
-    def dot_row(x: Reals, w: Panels, first: int, start: Reals, out: Reals) -> None:
-        weights = Matrix(w.data, w.rows, w.columns, panel())
-        dots(Matrix(x, 1, 0, 0), weights, first, Matrix(start, 1, 0, 0), Matrix(out, 1, 0, 0))
-
-    return Kernel(dot_rows, f"_{group}"), Kernel(dot_row, f"_{group}")
-
-
-_GROUPS = [_dot_kernels(1 << power) for power in range(5)]
-
-
-def _by_group(single: bool) -> Any:
-    @primitive()
-    def call(e: Emitter, count: Value, *arguments: Any) -> None:
-        """Call the kernel for the smallest group that holds `count` columns, or a whole vector of them."""
-        powers, power = range(e.lanes.bit_length()), e.integer(0)
-        for lower in powers[:-1]:
-            power += count > 1 << lower
-        for option in e.cases(power, powers):
-            _GROUPS[option][single].call(e, *arguments)
-
-    return call
-
-
-_dot_rows, _dot_row = _by_group(False), _by_group(True)
-
-
-@inline
-def multiply_by_rows_of(x: Matrix, w: Matrix, start: Matrix, out: Matrix) -> None:
-    """out = start + x · wᵀ, by dot products. It may read, and ignore, a few rows beyond w."""
-    for first in range(0, w.rows, lanes()):
-        _dot_rows(w.rows - first, x, w, first, start, out)
-
-
-@inline
-def multiply_transposed(x: Matrix, w: Panels, start: Matrix, out: Matrix, single: bool) -> None:
-    if single:
-        for first in range(0, w.rows, lanes()):
-            _dot_row(w.rows - first, x.data, w, first, start.data, out.data)
-    else:
-        multiply_by_rows_of(x, Matrix(w.data, w.rows, w.columns, panel()), start, out)
-
-
 @primitive()
 def outer_product(e: Emitter, left: Value, right: Value, out: Any) -> None:
     """out = left ⊗ right, for one panel."""
@@ -253,12 +168,7 @@ def outer_product(e: Emitter, left: Value, right: Value, out: Any) -> None:
 
 @primitive()
 def _transpose_square(e: Emitter, source: Any, out: Value, out_stride: Value) -> None:
-    half = e.lanes // 2
-    low = [lane + side for lane in range(half) for side in (0, e.lanes)]
-    high = [lane + half for lane in low]
-    rows = [e.load(source.data + row * source.stride) for row in range(e.lanes)]
-    for _ in range(half.bit_length()):
-        rows = [rows[i].shuffle(picks, rows[i + half]) for i in range(half) for picks in (low, high)]
+    rows = transposed_squares([e.load(source.data + row * source.stride) for row in range(e.lanes)])
     for row, vector in enumerate(rows):
         e.store(out + row * out_stride, e.where(e.first_lanes(source.rows), vector, 0))
 

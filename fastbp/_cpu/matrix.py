@@ -47,6 +47,17 @@ def repeated(row: Reals, like: Matrix) -> Matrix:
     return Matrix(row, like.rows, like.columns, 0)
 
 
+def transposed_squares(vectors: list[Value]) -> list[Value]:
+    """Transpose each of the squares that lie side by side in these rows."""
+    size, lanes = len(vectors), vectors[0].type.count
+    half = size // 2
+    low = [corner + lane + side for corner in range(0, lanes, size) for lane in range(half) for side in (0, lanes)]
+    high = [lane + half for lane in low]
+    for _ in range(half.bit_length()):
+        vectors = [vectors[i].shuffle(picks, vectors[i + half]) for i in range(half) for picks in (low, high)]
+    return vectors
+
+
 def map_vectors(
     e: Emitter,
     formula: Callable[..., Sequence[Any]],
@@ -54,11 +65,13 @@ def map_vectors(
     outputs: Sequence[Any],
     sums: int = 0,
     masked: bool = True,
+    packed: Sequence[Any] = (),
 ) -> list[Value]:
     """Emit `outputs = formula(*inputs)` over matrices of one shape.
 
     A result of None is not stored. The formula's last `sums` results are totalled instead, as float64.
     Padding is written as zeros, unless `masked` is false: then the formula must keep zeros as they are.
+    The `packed` outputs are parts of one row, in order, and leave what follows them as it was.
     """
     shape = (outputs or inputs)[0]
     totals = [Variable(e.vector(0)) for _ in range(sums)]
@@ -70,13 +83,13 @@ def map_vectors(
                 start = operand.data + row * operand.stride
                 return e.vector(e.load_scalar(start)) if isinstance(operand, Column) else e.load(start + column)
 
-            def clean(result: Any) -> Value:
-                return e.where(inside, result, 0) if masked else e.vector(result)
+            def clean(result: Any, padding: Any = 0) -> Value:
+                return e.where(inside, result, padding) if masked else e.vector(result)
 
-            results = formula(*map(read, inputs))
+            results, before = formula(*map(read, inputs)), {id(matrix): read(matrix) for matrix in packed}
             for matrix, result in zip(outputs, results, strict=False):
                 if result is not None:
-                    e.store(matrix.data + row * matrix.stride + column, clean(result))
+                    e.store(matrix.data + row * matrix.stride + column, clean(result, before.get(id(matrix), 0)))
             for total, result in zip(totals, results[len(outputs) :], strict=True):
                 total.value += clean(result)
     return [e.reduce(total.value).cast(DOUBLE) for total in totals]

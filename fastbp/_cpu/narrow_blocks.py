@@ -7,14 +7,16 @@ products, activations and losses are the same kernels as for any other block.
 from typing import Any
 
 from fastbp._cpu.activate import activate, apply_slope, softmax_columns
+from fastbp._cpu.columns import read_columns, write_columns
 from fastbp._cpu.dense_blocks import prefetch_following, samples, samples_in
+from fastbp._cpu.dots import multiply_by_rows_of
 from fastbp._cpu.gather import read_weights
 from fastbp._cpu.job import DIFFERENTIATE, PREDICT, Job, gradient_of, put_partial, workspace_of
 from fastbp._cpu.layers import Rows
-from fastbp._cpu.matmul import multiply_by_rows_of, multiply_panel
+from fastbp._cpu.matmul import multiply_panel
 from fastbp._cpu.matrix import Column, Matrix, fill, map_vectors, repeated, row_range
 from fastbp._cpu.passes import is_entropy, score_columns
-from fastbp._cpu.sources import read_columns, same_units, to_physical, to_scaled, write_columns
+from fastbp._cpu.sources import same_units, to_physical, to_scaled
 from fastbp._formulas.activations import SOFTMAX
 from fastbp._formulas.losses import CROSS_ENTROPY, GIVEN
 from fastbp._native.compiler import inline, kernel, primitive

@@ -1,6 +1,6 @@
 """Reading and writing the caller's arrays where they lie, whatever their dtype and strides."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -14,7 +14,7 @@ from fastbp._native.records import Doubles, Ints, Record
 from fastbp._native.system import as_doubles, as_ints, itemsize
 from fastbp._tables import Rescaling
 
-ELEMENTS = {FLOAT32: (SINGLE, 4), FLOAT64: (DOUBLE, 8), INT64: (INT, 8)}
+ELEMENTS = {FLOAT32: SINGLE, FLOAT64: DOUBLE, INT64: INT}
 
 
 class Source(Record):
@@ -87,28 +87,28 @@ def to_physical(rescaling: Rescaling) -> Units:
     return Units(rescaling.offset, rescaling.scale if rescaling.active else as_doubles(0))
 
 
-def _scaled(value: Value, offset: Value, factor: Value) -> Value:
+def scaled(value: Value, offset: Value, factor: Value) -> Value:
     return (value - offset) * factor
 
 
-def _physical(value: Value, offset: Value, factor: Value) -> Value:
+def physical(value: Value, offset: Value, factor: Value) -> Value:
     return value * factor + offset
 
 
-def _typed(address: Value, kind: int) -> Value:
-    return address.cast(ELEMENTS[kind][0].as_pointer())
+def typed(address: Value, kind: int) -> Value:
+    return address.cast(ELEMENTS[kind].as_pointer())
 
 
 def _read_number(e: Emitter, kind: Value, address: Value) -> Value:
     number = Variable(address.wrap(DOUBLE(0)))
     for option in e.cases(kind, ELEMENTS):
-        number.value = e.load_scalar(_typed(address, option))
+        number.value = e.load_scalar(typed(address, option))
     return number.value
 
 
 def _write_number(e: Emitter, kind: Value, address: Value, number: Value) -> None:
     for option in e.cases(kind, (FLOAT32, FLOAT64)):
-        e.store(_typed(address, option), number)
+        e.store(typed(address, option), number)
 
 
 read_number, write_number = primitive(float)(_read_number), primitive()(_write_number)
@@ -127,9 +127,8 @@ def _dense_kind(e: Emitter, picks: Any, columns: Value) -> Value:
     return e.where((picks.column_stride == size) | (columns == 1), picks.kind, 0)
 
 
-def _convert(e: Emitter, value: Value, element: ir.Type, units: Any, column: Value, formula: Any) -> Value:
-    """A number or vector in another type and other units. The arithmetic is in float64."""
-    load = e.load if isinstance(value.type, ir.VectorType) else e.load_scalar
+def convert(e: Emitter, value: Value, element: ir.Type, units: Any, column: Value, formula: Any, load: Any) -> Value:
+    """A number or vector in another type and other units, which `load` fetches. The arithmetic is in float64."""
     result = Variable(value.cast(element))
     with e.when(units.factor.cast(INT) != 0):
         result.value = formula(value.cast(DOUBLE), load(units.offset + column), load(units.factor + column))
@@ -146,8 +145,8 @@ def _visit(
 ) -> None:
     """Emit `take(row, column, vector)` for every vector of the picked rows, scaled and zero-padded."""
 
-    def scaled(value: Value, column: Value) -> Value:
-        return _convert(e, value, e.real, units, column, _scaled)
+    def own(value: Value, column: Value, load: Any = e.load) -> Value:
+        return convert(e, value, e.real, units, column, scaled, load)
 
     whole = columns & -e.lanes
     tail = e.first_lanes(columns - whole)
@@ -155,17 +154,17 @@ def _visit(
         with e.loop(0, rows) as row:
             address = _row_address(e, picks, row)
             if kind:
-                start = _typed(address, kind)
+                start = typed(address, kind)
                 with e.loop(0, whole, e.lanes, may_be_empty=True) as column:
-                    take(row, column, scaled(e.load(start + column), column))
+                    take(row, column, own(e.load(start + column), column))
                 with e.when(whole < columns):
-                    take(row, whole, scaled(e.load(start + whole, tail), whole))
+                    take(row, whole, own(e.load(start + whole, tail), whole))
                 continue
             with e.loop(0, columns, e.lanes) as column:
                 vector = Variable(e.vector(0))
                 with e.loop(0, e.minimum(columns - column, e.lanes)) as lane:
                     number = _read_number(e, picks.kind, address + (column + lane) * picks.column_stride)
-                    number = e.vector(scaled(number, column + lane))
+                    number = e.vector(own(number, column + lane, e.load_scalar))
                     vector.value = e.where(e.first_lanes(lane), vector.value, number)
                 take(row, column, e.where(e.first_lanes(columns - column), vector.value, 0))
 
@@ -194,8 +193,8 @@ def survey(e: Emitter, picks: Any, units: Any, rows: Value, columns: Value) -> l
 
 @primitive()
 def write(e: Emitter, matrix: Any, units: Any, picks: Any) -> None:
-    def physical(value: Value, column: Value, kind: int) -> Value:
-        return _convert(e, value, ELEMENTS[kind][0], units, column, _physical)
+    def theirs(value: Value, column: Value, kind: int, load: Any = e.load) -> Value:
+        return convert(e, value, ELEMENTS[kind], units, column, physical, load)
 
     whole = matrix.columns & -e.lanes
     # Without AVX-512, masked stores are slower than single numbers.
@@ -203,74 +202,17 @@ def write(e: Emitter, matrix: Any, units: Any, picks: Any) -> None:
         with e.loop(0, matrix.rows) as row:
             address, values = _row_address(e, picks, row), matrix.data + row * matrix.stride
             if kind:
-                start = _typed(address, kind)
+                start = typed(address, kind)
                 with e.loop(0, whole, e.lanes, may_be_empty=True) as column:
-                    e.store(start + column, physical(e.load(values + column), column, kind))
+                    e.store(start + column, theirs(e.load(values + column), column, kind))
                 if target.HAS_MASKS:
                     tail = e.first_lanes(matrix.columns - whole)
                     with e.when(whole < matrix.columns):
-                        e.store(start + whole, physical(e.load(values + whole), whole, kind), tail)
+                        e.store(start + whole, theirs(e.load(values + whole), whole, kind), tail)
                     continue
             with e.loop(whole if kind else 0, matrix.columns, may_be_empty=True) as column:
-                number = physical(e.load_scalar(values + column), column, kind or FLOAT64)
+                number = theirs(e.load_scalar(values + column), column, kind or FLOAT64, e.load_scalar)
                 _write_number(e, e.integer(kind or picks.kind), address + column * picks.column_stride, number)
-
-
-def _each_in_column(e: Emitter, picks: Any, units: Any, matrix: Any) -> Iterator[tuple[Value, Value, Any]]:
-    """Emit a loop over the numbers of `matrix`, which is the picked rows transposed.
-
-    Yields a number's place in the source and in the matrix, and its column's offset and factor, or None.
-    The loop is emitted once for each case, so that it has no branches.
-    """
-    is_plain = (units.factor.cast(INT) == 0) & (picks.indices.cast(INT) == 0)
-    for kind in e.cases(picks.kind, ELEMENTS):
-        for plain in e.cases(is_plain.cast(INT), (1, 0)):
-            with e.loop(0, matrix.rows) as column:
-                start, inside = picks.address + column * picks.column_stride, matrix.data + column * matrix.stride
-                offset, factor = Variable(start.wrap(DOUBLE(0))), Variable(start.wrap(DOUBLE(1)))
-                with e.when(units.factor.cast(INT) != 0):
-                    offset.value, factor.value = (e.load_scalar(numbers + column) for numbers in units)
-                whole = matrix.columns & -4
-                for first, stop, step in ((0, whole, 4), (whole, matrix.columns, 1)):
-                    with e.loop(first, stop, step, may_be_empty=True) as row:
-                        for ahead in range(step):
-                            shifted = picks._replace(address=start)
-                            at = (
-                                start + picks.stride * (row + ahead) if plain else _row_address(e, shifted, row + ahead)
-                            )
-                            yield (
-                                _typed(at, kind),
-                                inside + row + ahead,
-                                None if plain else (offset.value, factor.value),
-                            )
-
-
-@primitive()
-def _read_columns(e: Emitter, picks: Any, units: Any, out: Any) -> None:
-    with e.loop(0, out.rows) as row:
-        e.store(out.data + row * out.stride + ((out.columns - 1) & -e.lanes), e.vector(0))
-    for outside, inside, own in _each_in_column(e, picks, units, out):
-        number = e.load_scalar(outside)
-        e.store(inside, _scaled(number.cast(DOUBLE), *own) if own else number)
-
-
-@primitive()
-def _write_columns(e: Emitter, matrix: Any, units: Any, picks: Any) -> None:
-    for outside, inside, own in _each_in_column(e, picks, units, matrix):
-        if outside.type.pointee != INT:
-            number = e.load_scalar(inside)
-            e.store(outside, _physical(number.cast(DOUBLE), *own) if own else number)
-
-
-@kernel
-def read_columns(picks: Picks, units: Units, out: Matrix) -> None:
-    """`read`, transposed."""
-    _read_columns(picks, units, out)
-
-
-@kernel
-def write_columns(matrix: Matrix, units: Units, picks: Picks) -> None:
-    _write_columns(matrix, units, picks)
 
 
 @kernel

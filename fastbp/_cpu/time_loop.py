@@ -58,10 +58,18 @@ def _sections(e: Emitter, matrix: Any, count: int, units: Value) -> list[Any]:
     return [matrix._replace(data=matrix.data + i * e.padded(units), columns=units) for i in range(count)]
 
 
+def _saved_sections(e: Emitter, cell: Cell, sums: Any, first: Value, pitch: Value, units: Value) -> list[Any]:
+    gates = [sums._replace(data=sums.data + first + i * pitch, columns=units) for i in range(cell.sums)]
+    others = sums._replace(data=sums.data + e.padded(sums.columns))
+    return gates + _sections(e, others, cell.saved - cell.sums, units)
+
+
 def _gate_primitives(cell: Cell) -> tuple[Any, Any]:
+    packed = slice(cell.sums if cell.sums > 1 else 0)
+
     @primitive()
-    def forward(e: Emitter, code: Value, gain: Value, sums: Any, old: Any, new: Any, outputs: Any) -> None:
-        saved = _sections(e, sums, cell.saved, outputs.columns)
+    def forward(e: Emitter, code: Value, gain: Value, gates: Any, sums: Any, old: Any, new: Any, outputs: Any) -> None:
+        saved = _saved_sections(e, cell, sums, *gates, outputs.columns)
         old, new = (_sections(e, state, cell.states, outputs.columns) for state in (old, new))
         for option in e.cases(code, range(len(cell.formulas))):
 
@@ -69,11 +77,13 @@ def _gate_primitives(cell: Cell) -> tuple[Any, Any]:
                 kept, state = formula(VectorMath(e), e.vector(gain), values[: cell.sums], values[cell.sums :])
                 return [*state, state[0], *kept]
 
-            map_vectors(e, step, [*saved[: cell.sums], *old], [*new, outputs, *saved])
+            map_vectors(e, step, [*saved[: cell.sums], *old], [*new, outputs, *saved], packed=saved[packed])
 
     @primitive()
-    def backward(e: Emitter, code: Value, gain: Value, sums: Any, old: Any, carry: Any, d_outputs: Any) -> None:
-        saved = _sections(e, sums, cell.saved, d_outputs.columns)
+    def backward(
+        e: Emitter, code: Value, gain: Value, gates: Any, sums: Any, old: Any, carry: Any, d_outputs: Any
+    ) -> None:
+        saved = _saved_sections(e, cell, sums, *gates, d_outputs.columns)
         old, carry = (_sections(e, state, cell.states, d_outputs.columns) for state in (old, carry))
         for option in e.cases(code, range(len(cell.formulas))):
 
@@ -82,7 +92,7 @@ def _gate_primitives(cell: Cell) -> tuple[Any, Any]:
                 d_sums, bypass = formula(VectorMath(e), e.vector(gain), kept, state, (dh + dy, *rest))
                 return [*d_sums, *bypass]
 
-            map_vectors(e, step, [d_outputs, *saved, *old, *carry], [*saved[: cell.sums], *carry])
+            map_vectors(e, step, [d_outputs, *saved, *old, *carry], [*saved[: cell.sums], *carry], packed=saved[packed])
 
     return forward, backward
 
@@ -103,14 +113,16 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
             last = stage.inner[index]
             affine_forward(model, last, now)
         following = row_range(state, now.total, now.total)
-        gates_forward(last.activation, last.gain, view(now, last.sums), state, following, view(now, last.outputs))
+        gates, sums = (last.gates.first, last.gates.pitch), view(now, last.sums)
+        gates_forward(last.activation, last.gain, gates, sums, state, following, view(now, last.outputs))
 
     @inline
     def step_backward(model: Model, mirror: Reals, stage: Stage, now: Rows) -> None:
         depth = stage.inner_count if is_deep else 0
         last = stage.inner[depth - 1] if depth else stage
         state, carry = view(now, stage.state), carry_of(stage, now.memory, now.capacity, now.total)
-        gates_backward(last.activation, last.gain, view(now, last.sums), state, carry, view(now, last.d_outputs))
+        gates, sums = (last.gates.first, last.gates.pitch), view(now, last.sums)
+        gates_backward(last.activation, last.gain, gates, sums, state, carry, view(now, last.d_outputs))
         for index in range(depth - 1, -1, -1):
             affine_backward(model, mirror, stage.inner[index], now)
             activation_backward(stage.inner[index - 1] if index else stage, now)

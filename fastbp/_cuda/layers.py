@@ -71,7 +71,8 @@ def _affine_forward(work: Work, link: Any, first: int, lanes: int) -> None:
         lane, column = divmod(index, stage.sums.columns)
         total, inputs = work.weights[stage.bias + column], at(work, stage.inputs, first + lane)
         if product.flipped:
-            total += _along_row(work, link, product, column, inputs)
+            if column < product.rows:
+                total += _along_row(work, link, product, column, inputs)
         elif column < product.columns:
             total += _down_column(work, link, product, column, inputs)
         if stage.sections and 0 <= column - stage.hidden_column < stage.hidden.columns:
@@ -101,16 +102,30 @@ def _softmax_forward(work: Work, stage: Any, first: int, lanes: int) -> None:
 
 
 @device
-def _sections(work: Work, link: Any, start: int, count: int) -> tuple[Any, ...]:
+def _section_at(link: Any, section: int) -> int:
+    """Where a section of a cell's sums, or of what it saves besides, begins in a row."""
+    stage = link.stage
+    if section < link.sums:
+        return stage.gates.first + section * stage.gates.pitch
+    return ((stage.sums.columns + link.lanes - 1) & -link.lanes) + (section - link.sums) * link.section
+
+
+@device
+def _saved(work: Work, link: Any, start: int, count: int) -> tuple[Any, ...]:
     """One unit's number in each of `count` sections, then zeros."""
-    memory, apart, zero = work.memory, link.section, work.zero
+    memory, zero = work.memory, work.zero
     return (
-        memory[start],
-        memory[start + apart] if count > 1 else zero,
-        memory[start + 2 * apart] if count > 2 else zero,
-        memory[start + 3 * apart] if count > 3 else zero,
-        memory[start + 4 * apart] if count > 4 else zero,
+        memory[start + _section_at(link, 0)],
+        memory[start + _section_at(link, 1)] if count > 1 else zero,
+        memory[start + _section_at(link, 2)] if count > 2 else zero,
+        memory[start + _section_at(link, 3)] if count > 3 else zero,
+        memory[start + _section_at(link, 4)] if count > 4 else zero,
     )
+
+
+@device
+def _state(work: Work, link: Any, start: int) -> tuple[Any, ...]:
+    return work.memory[start], work.memory[start + link.section] if link.head.sections > 1 else work.zero
 
 
 @device
@@ -119,10 +134,10 @@ def _cell_forward(work: Work, link: Any, first: int, lanes: int, running: int) -
     for index in range(work.thread, lanes * stage.outputs.columns, work.threads):
         lane, unit = divmod(index, stage.outputs.columns)
         sums, carry = at(work, stage.sums, first + lane) + unit, at(work, head.carry, lane) + unit
-        s, old = _sections(work, link, sums, link.sums), _sections(work, link, carry, head.sections)
+        s, old = _saved(work, link, sums, link.sums), _state(work, link, carry)
         new = cell_forward(link.formula, like(work.zero, stage.gain), s[0], s[1], s[2], s[3], old[0], old[1])
         for section in range(link.saved):
-            memory[sums + section * link.section] = new[section]
+            memory[sums + _section_at(link, section)] = new[section]
         for section in range(head.sections):
             memory[at(work, head.state, first + lane) + unit + section * link.section] = old[section]
             if running >> lane & 1:
@@ -149,12 +164,12 @@ def _cell_backward(work: Work, link: Any, first: int, lanes: int) -> None:
     for index in range(work.thread, lanes * stage.outputs.columns, work.threads):
         lane, unit = divmod(index, stage.outputs.columns)
         sums, carry = at(work, stage.sums, first + lane) + unit, at(work, head.carry, lane) + unit
-        s, d = _sections(work, link, sums, link.saved), _sections(work, link, carry, head.sections)
-        old = _sections(work, link, at(work, head.state, first + lane) + unit, head.sections)
+        s, d = _saved(work, link, sums, link.saved), _state(work, link, carry)
+        old = _state(work, link, at(work, head.state, first + lane) + unit)
         dh, gain = d[0] + memory[at(work, stage.d_outputs, first + lane) + unit], like(work.zero, stage.gain)
         deltas = cell_backward(link.formula, gain, s[0], s[1], s[2], s[3], s[4], old[0], old[1], dh, d[1])
         for section in range(link.sums):
-            memory[sums + section * link.section] = deltas[section]
+            memory[sums + _section_at(link, section)] = deltas[section]
         for section in range(head.sections):
             memory[carry + section * link.section] = deltas[SUMS + section]
     meet(work)

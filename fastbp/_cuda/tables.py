@@ -24,7 +24,7 @@ class Link(Record):
     formula: int  # of the cell that it ends, or NO_CELL
     sums: int  # that cell's sections
     saved: int
-    section: int  # from one section to the next
+    section: int  # from one section of the state to the next
     panel: int  # the plan's layout of weights
     lanes: int
 

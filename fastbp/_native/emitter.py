@@ -146,10 +146,12 @@ class Emitter:
     def padded(self, count: Value) -> Value:
         return (count + (self.lanes - 1)) & -self.lanes
 
+    def lane_numbers(self, element: ir.Type) -> Value:
+        return Value(self.builder, ir.VectorType(element, self.lanes)(list(range(self.lanes))))
+
     def first_lanes(self, count: Value) -> Value:
         """A mask of the lanes before `count`."""
-        kind = ir.VectorType(INT32 if self.real == SINGLE else INT, self.lanes)
-        return Value(self.builder, kind(list(range(self.lanes)))) < count
+        return self.lane_numbers(INT32 if self.real == SINGLE else INT) < count
 
     def where(self, condition: Value, if_true: Any, if_false: Any) -> Value:
         model = next((side for side in (if_true, if_false) if isinstance(side, Value)), None) or self.vector(0)
@@ -157,10 +159,10 @@ class Emitter:
 
     def maximum(self, x: Value, floor: Any) -> Value:
         """One instruction, and a NaN in `x` passes through."""
-        return self.where(x < floor, floor, x)
+        return self.where(x < floor, x.like(floor), x)
 
     def minimum(self, x: Value, ceiling: Any) -> Value:
-        return self.where(x > ceiling, ceiling, x)
+        return self.where(x > ceiling, x.like(ceiling), x)
 
     def reduce(self, vector: Value, combine: Any = Value.__add__) -> Value:
         """Combine all lanes, in a fixed order."""
@@ -178,9 +180,9 @@ class Emitter:
     def load_scalar(self, pointer: Value) -> Value:
         return pointer.wrap(self._access(self.builder.load(pointer.ir, align=1), pointer))
 
-    def load(self, pointer: Value, mask: Value | None = None) -> Value:
+    def load(self, pointer: Value, mask: Value | None = None, lanes: int = 0) -> Value:
         """A vector. With a mask, the other lanes are zero and their memory is not touched."""
-        kind = ir.VectorType(pointer.type.pointee, self.lanes)
+        kind = ir.VectorType(pointer.type.pointee, lanes or self.lanes)
         address = pointer.cast(kind.as_pointer())
         if mask is None:
             return pointer.wrap(self._access(self.builder.load(address.ir, align=1), pointer))

@@ -1,0 +1,118 @@
+"""Products with a transposed matrix, by dot products. They may read, and ignore, a few rows beyond it."""
+
+from contextlib import nullcontext
+from typing import Any
+
+from fastbp._cpu.matrix import Matrix, Panels
+from fastbp._native import target
+from fastbp._native.compiler import Kernel, inline, primitive
+from fastbp._native.emitter import INT, Emitter, Value, Variable
+from fastbp._native.records import Reals
+from fastbp._native.system import lanes, panel, smaller
+
+TILE_COLUMNS = 4
+TILE_ROWS = 4 if len(target.SHAPE.tile_rows) > 2 else 2  # for 32 registers, and for 16
+
+
+def _sum_each(e: Emitter, vectors: list[Value]) -> Value:
+    """One vector whose lane j is the sum of the lanes of vector j, counting round and round."""
+    count = len(vectors)
+    while len(vectors) > 1:
+        even, odd = range(0, 2 * e.lanes, 2), range(1, 2 * e.lanes, 2)
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [a.shuffle(even, b) + a.shuffle(odd, b) for a, b in pairs]
+    (total,), distance = vectors, 1
+    while distance < e.lanes // count:  # each sum's parts are adjacent now, and nearby lanes are quick to swap
+        total += total.shuffle([lane ^ distance for lane in range(e.lanes)])
+        distance *= 2
+    return total if count == 1 else total.shuffle([lane * distance % e.lanes for lane in range(e.lanes)])
+
+
+def _dot_tile(e: Emitter, rows: list[Value], w: Any, first: Value, group: int, is_one_panel: int) -> list[Value]:
+    """For each of `rows`, its products with `group` rows of w. `w.stride` is the width of w's panels."""
+    depth, tile = e.padded(w.columns), [[Variable(e.vector(0)) for _ in range(group)] for _ in rows]
+    with nullcontext(0) if is_one_panel else e.loop(0, depth, w.stride) as column:
+        width = depth if is_one_panel else e.minimum(depth - column, w.stride)
+        with e.loop(0, width, e.lanes) as k:
+            vectors, weights = (
+                [e.load(row + column + k) for row in rows],
+                w.data + (column * w.rows + first * width + k),
+            )
+            for totals in zip(*tile, strict=True):
+                other, weights = e.load(weights), weights + width
+                for total, vector in zip(totals, vectors, strict=True):
+                    total.value += vector * other
+    return [_sum_each(e, [total.value for total in sums]) for sums in tile]
+
+
+def _rows_kernel(group: int) -> Kernel[Any, None]:
+    @primitive()
+    def tiles(e: Emitter, x: Any, w: Any, begin: Value, end: Value, start: Any, out: Any) -> None:
+        whole = x.rows & -TILE_ROWS
+        for height, top, bottom in ((TILE_ROWS, 0, whole), (1, whole, x.rows)):
+            with e.loop(top, bottom, height, may_be_empty=True) as row, e.loop(begin, end, group) as first:
+                rows = [x.data + (row + r) * x.stride for r in range(height)]
+                corner = first & -e.lanes
+                # A vector of `out` is made a group at a time, and only its first group begins from `start`.
+                so_far = e.where(first == corner, start.data, out.data) + corner
+                stride = e.where(first == corner, start.stride, out.stride)
+                own = e.first_lanes(e.minimum(first + group, end) - corner) ^ e.first_lanes(first - corner)
+                for r, sums in enumerate(_dot_tile(e, rows, w, first, group, False)):
+                    before = e.load(so_far + (row + r) * stride)
+                    e.store(out.data + (row + r) * out.stride + corner, e.where(own, before + sums, before))
+
+    def dot_rows(x: Matrix, w: Matrix, begin: int, end: int, start: Matrix, out: Matrix) -> None:
+        tiles(x, w, begin, end, start, out)
+
+    return Kernel(dot_rows, f"_{group}")
+
+
+def _row_kernel(group: int) -> Kernel[Any, None]:
+    @primitive()
+    def tile(e: Emitter, x: Value, w: Any, first: Value, start: Value, out: Value) -> None:
+        for is_one_panel in e.cases((w.columns <= w.stride).cast(INT), (1, 0)):
+            (sums,), before = _dot_tile(e, [x], w, first, group, is_one_panel), e.load(start + first)
+            e.store(out + first, e.where(e.first_lanes(w.rows - first), before + sums, before))
+
+    def dot_row(x: Reals, w: Panels, first: int, start: Reals, out: Reals) -> None:
+        tile(x, Matrix(w.data, w.rows, w.columns, panel()), first, start, out)
+
+    return Kernel(dot_row, f"_{group}")
+
+
+def _by_group(kernels: list[Kernel[Any, None]]) -> Any:
+    @primitive()
+    def call(e: Emitter, count: Value, *arguments: Any) -> None:
+        """Call the kernel for the smallest group that holds `count` columns, or else for the largest."""
+        powers, power = range(min(e.lanes.bit_length(), len(kernels))), e.integer(0)
+        for lower in powers[:-1]:
+            power += count > 1 << lower
+        for option in e.cases(power, powers):
+            kernels[option].call(e, *arguments)
+
+    return call
+
+
+_dot_rows = _by_group([_rows_kernel(1 << power) for power in range(TILE_COLUMNS.bit_length())])
+_dot_row = _by_group([_row_kernel(1 << power) for power in range(5)])
+
+
+@inline
+def multiply_by_rows_of(x: Matrix, w: Matrix, start: Matrix, out: Matrix) -> None:
+    """out = start + x · wᵀ."""
+    whole = w.rows & -smaller(TILE_COLUMNS, lanes())
+    if whole:
+        _dot_rows(whole, x, w, 0, whole, start, out)
+    if whole < w.rows:
+        _dot_rows(w.rows - whole, x, w, whole, w.rows, start, out)
+
+
+@inline
+def multiply_transposed(x: Matrix, w: Panels, start: Matrix, out: Matrix, single: bool) -> None:
+    if single:
+        first = 0
+        while first < w.rows:
+            _dot_row(w.rows - first, x.data, w, first, start.data, out.data)
+            first += lanes()
+    else:
+        multiply_by_rows_of(x, Matrix(w.data, w.rows, w.columns, panel()), start, out)
