@@ -63,6 +63,17 @@ def as_numbers(name: str, value: Any) -> np.ndarray:
     return array
 
 
+def as_finite(name: str, value: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    array = as_numbers(name, value)
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape} but must have shape {shape}")
+    with np.errstate(over="ignore", under="ignore"):
+        array = array.astype(dtype, copy=False)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite in {dtype}")
+    return array
+
+
 def as_sequences(name: str, value: Any, columns: int | None) -> Sequences:
     """C-contiguous arrays of one float type and one row shape. `columns`, if known, is what a row must have."""
     if {*map(type, value)} == {np.ndarray}:  # many short sequences cost more to check one by one than to train on

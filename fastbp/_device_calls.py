@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,14 +19,9 @@ from fastbp._native.bridge import argument, builtin
 from fastbp._native.compiler import Kernel
 from fastbp._native.records import address_of
 from fastbp._native.target import Precision
-from fastbp._script import (
-    CALLER,
-    PREDICT,
-    Pass,
-    Stretch,
-)
+from fastbp._prediction import Network, empty_prediction, prediction_in_place
+from fastbp._script import CALLER, PREDICT, Pass, Stretch
 
-Network: TypeAlias = Any  # `fastbp.Network`, whose module imports this one
 PASS, STRETCH = np.dtype(Pass), np.dtype(Stretch)
 NOTHING = np.empty(0)
 
@@ -59,7 +54,7 @@ def member_for(network: Network, task: Task, longest: int, passes: np.ndarray, s
     longest = longest if network.state_size else 1
     script = (passes, stretches, NOTHING, NOTHING)
     changing = (network._weights.copy(), NOTHING, NOTHING, NOTHING)
-    return Member(task, network._plan, network._model, network._units, longest, *script, *changing)
+    return Member(task, network._plan, network._model, network._units.tables, longest, *script, *changing)
 
 
 def all_data(network: Network, task: Task, batch: delegate.Batch, goal: int, writes: int) -> Member:
@@ -80,8 +75,8 @@ def predict(network: Network, x: Any, out: Any, state: Any) -> Any:
     if device_x is None or not has_kernel_dtype(device_x):
         inputs = _arrays.as_inputs(readable(x), network.inputs, network.state_size > 0)
     if out is None:
-        out = network._empty_prediction(inputs) if device_x is None else _empty_on_device(network, device_x)
-    written = on_device(out) or argument(network._prediction_in_place(inputs, out))
+        out = empty_prediction(network, inputs) if device_x is None else _empty_on_device(network, device_x)
+    written = on_device(out) or argument(prediction_in_place(network, inputs, out))
     state = on_device(state) or _arrays.in_place("state", state)
     residents, batch = session.residents, delegate.Batch(network._address)
     source = residents.argument(argument(inputs))

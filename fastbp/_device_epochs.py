@@ -52,6 +52,9 @@ class DeviceEpochs(Epochs):
                 self.data = on_host(self.data)
         super().begin(1)
 
+    def check(self, data: Examples) -> None:
+        self.evaluate(data)
+
     def evaluate(self, data: Examples) -> float:
         return evaluate(self.session, self.learning, data)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastbp import _arrays, _faults
+from fastbp._arrays import as_finite
 from fastbp._cpu import delegate
 from fastbp._cpu.scan import SUM_TOLERANCE
 from fastbp._cuda import memory
@@ -154,7 +155,7 @@ def beside(x: Any, gradient: np.ndarray) -> Any:
 
 def apply(learning: Learning, gradient: Any) -> None:
     network = learning.network
-    gradient = network._checked_numbers("gradient", readable(gradient), (network.parameter_count,))
+    gradient = as_finite("gradient", readable(gradient), (network.parameter_count,), network.dtype)
     with learning.exclusively():
         member = member_for(network, Task(), 1, np.array([(APPLY, 0, 0, 0, NOWHERE, NOWHERE)], PASS), NOTHING)
         equip_to_learn(member, learning)

@@ -1,6 +1,6 @@
 """One call of `fit`: its options, its stopping rules and its reports."""
 
-import contextlib
+import collections
 import math
 import time
 from collections.abc import Callable, Generator
@@ -106,15 +106,13 @@ class Fit:
         self.epochs.begin(threads)
         if self.validation is not None and not was_checked:
             try:
-                self.epochs.evaluate(self.validation)
+                self.epochs.check(self.validation)
             except ValueError as error:
                 raise ValueError(f"in validation, {error}") from None
 
     def run(self, threads: int | None, report: Callable[[float, float | None], None]) -> History:
         """`report(epochs, loss)` is called at each pause; it may raise to abandon the run."""
-        with contextlib.closing(self.slices(threads, report)) as slices:
-            for _ in slices:
-                pass
+        collections.deque(self.slices(threads, report), 0)  # runs them all
         return self.history
 
     def slices(self, threads: int | None, report: Callable[[float, float | None], None]) -> Generator[None, None, None]:
@@ -123,7 +121,7 @@ class Fit:
         with self.learning.exclusively():
             try:
                 self._begin(threads)
-                self.learning.reset_stream()
+                self.epochs.entries.reset(self.learning.address, 0)
                 self.history.stop_reason = yield from self._train(report, start)
             except DivergenceError as error:
                 self.history.stop_reason, error.history = "diverged", self.history

@@ -1,10 +1,8 @@
 """A trainer's compiled side: the `Learner` record, the memory that it points to, and copies of its state."""
 
-import contextlib
 import dataclasses
 import random
 import weakref
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +25,7 @@ from fastbp._settings import Settings
 from fastbp._storage import Contents
 
 MOST_MATRIX_PARAMETERS = 5000  # for the optimisers that keep two square matrices of doubles: 400 MB
+_FLOAT64 = PRECISIONS["float64"]
 _NO_COVARIANCE = np.empty((0, 0))
 _TRUNCATIONS = {Chunks: records.CHUNKS, Sliding: records.SLIDING, Windows: records.WINDOWS}
 _PROGRESS_FIELDS = ("updates", "beta1_power", "beta2_power", "random")
@@ -52,7 +51,23 @@ def examples_for(network: Network, x: Any, y: Any, weights: Any, state: Any, man
 
 def release_scratch(job: Job) -> None:
     if job.memory:
-        release.callable(PRECISIONS["float64"])(address_of(job))
+        release.callable(_FLOAT64)(address_of(job))
+
+
+class _Claim:
+    """A class, as `contextmanager` would cost a tenth of a short fit."""
+
+    def __init__(self, network: Network) -> None:
+        self._model, self._address = network._model, network._address
+
+    def __enter__(self) -> None:
+        self._claimed = records.claim_for_python.callable(_FLOAT64)(self._address)
+        if self._claimed < 0:
+            raise _faults.exception(_faults.BUSY, 0)
+
+    def __exit__(self, *error: object) -> None:
+        if self._claimed:
+            self._model.trainer_thread = 0
 
 
 class Learning:
@@ -155,21 +170,9 @@ class Learning:
         self._pending = vars(self).setdefault("_stream_memory", pending)  # atomic, should two threads get here
         stream.x, stream.y, stream.capacity = *map(address_of, self._pending), capacity
 
-    def reset_stream(self) -> None:
-        self.record.stream.seen = self.record.stream.pending = 0
-        self.states.fill(0)
-
-    @contextlib.contextmanager
-    def exclusively(self) -> Iterator[None]:
+    def exclusively(self) -> "_Claim":
         """Keep other threads from training the network."""
-        claimed = records.claim_for_python.callable(PRECISIONS["float64"])(self.network._address)
-        try:
-            if claimed < 0:
-                raise _faults.exception(_faults.BUSY, 0)
-            yield
-        finally:
-            if claimed > 0:
-                self.network._model.trainer_thread = 0
+        return _Claim(self.network)
 
     def snapshot(self) -> tuple[Any, ...]:
         """The weights and the optimiser, for this process only."""
@@ -197,7 +200,7 @@ class Learning:
         """Kernels trust what is set here, and it may come from a file."""
         network, stream, pending = self.network, self.record.stream, len(arrays["pending_x"])
         shape = (len(self.moments), network.parameter_count)
-        moments = network._checked_numbers("moments", arrays["moments"], shape)
+        moments = _arrays.as_finite("moments", arrays["moments"], shape, network.dtype)
         shapes = [arrays[name].shape for name in ("stream_states", "pending_x", "pending_y")]
         if pending:
             self.open_stream()

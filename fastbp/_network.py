@@ -8,20 +8,22 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastbp import _arrays, _checks, _faults, _scaling, _storage
-from fastbp._arrays import Given, as_numbers, in_place
+from fastbp import _arrays, _checks, _prediction, _scaling, _storage
+from fastbp._arrays import as_finite, as_numbers, in_place
 from fastbp._cpu.entries import Entries, call, entries_for
+from fastbp._cpu.job import MAY_ASK_FOR_TEAM
 from fastbp._device import checked_device
 from fastbp._embed import NETWORK_TYPES, CFunction, Handle, network_handle
 from fastbp._formulas import activations
 from fastbp._initial import initial_parameters
-from fastbp._layers import Dense, Layer, Recurrent, checked_stack
-from fastbp._native.bridge import argument
+from fastbp._layers import Dense, Layer, checked_stack
 from fastbp._native.records import address_of, aligned_zeros
 from fastbp._native.target import PRECISIONS
 from fastbp._plan import Plan, array_shapes
 from fastbp._scaling import Scaling
+from fastbp._summary import summary
 from fastbp._tables import Model
+from fastbp._units import Units, check_outputs_can_be_scaled
 
 
 def _checked_dtype(dtype: DTypeLike) -> np.dtype:
@@ -62,12 +64,7 @@ class Network:
         # Products and transposes read, and ignore, up to a vector's length of rows beyond a matrix.
         self._weights = aligned_zeros(model.size + precision.lanes * precision.panel, self._dtype)[: model.size]
         model.weights, model.last_only = address_of(self._weights), readout == "last"
-        # Offset, scale and reciprocal for each side. Kernels keep their addresses, so they change in place.
-        self._units = [np.zeros((3, size + precision.lanes)) for size in (model.inputs, model.outputs)]
-        for units, rescaling in zip(self._units, (model.input_units, model.output_units), strict=True):
-            units[1:] = 1
-            start, row = address_of(units), units.strides[0]
-            rescaling.offset, rescaling.scale, rescaling.reciprocal = start, start + row, start + 2 * row
+        self._units = Units(model, self._layers[-1], precision.lanes)
         self._address, self._numba_type_ = address_of(model), NETWORK_TYPES[precision.name]
 
     @functools.cached_property
@@ -117,13 +114,7 @@ class Network:
             x = as_numbers("x", x)
             out = np.empty(self._model.outputs, _arrays.result_dtype(self._dtype, x))
         if self._entries.step(self._address, 0, x, out, state):
-            call(
-                self._entries.step,
-                self._address,
-                as_numbers("x", x),
-                in_place("out", out),
-                in_place("state", state),
-            )
+            call(self._entries.step, self._address, as_numbers("x", x), in_place("out", out), in_place("state", state))
         return out
 
     def jacobian(self, x: Any, out: np.ndarray | None = None, state: Any = None) -> np.ndarray:
@@ -147,53 +138,27 @@ class Network:
         device: str = "cpu",
     ) -> Any:
         """The outputs for many samples, or for sequences, which start from `state` and advance it."""
+        if type(x) is np.ndarray and threads is None and device == "cpu":  # most calls need nothing more
+            result = _prediction.empty_prediction(self, x) if out is None else out
+            if not self._entries.predict(self._address, MAY_ASK_FOR_TEAM, x, result, state):
+                return result
         threads = None if threads is None else _checks.whole_number("threads", threads)
         if checked_device(device) == "cuda":
             from fastbp import _device_calls
 
             return _device_calls.predict(self, x, out, state)
-        x = _arrays.as_inputs(x, self.inputs, self.state_size > 0)
-        written: Given | None
-        if out is None:
-            out = written = self._empty_prediction(x)
-        else:
-            written = self._prediction_in_place(x, out)
-            if isinstance(x, list):
-                x = [sequence.copy() for sequence in x]  # cheaper than proving that no two arrays overlap
-        arrays = (argument(written), in_place("state", state))
-        try:
-            call(self._entries.predict, self._address, argument(x), *arrays, threads=threads)
-        except _faults.OverlapError:
-            call(self._entries.predict, self._address, np.array(x), *arrays, threads=threads)
-        return out
-
-    def _prediction_in_place(self, x: Given, out: Any) -> Given | None:
-        is_list = isinstance(x, list) and isinstance(out, list) and out and self._readout == "all"
-        return _arrays.in_place_sequences("out", out) if is_list else in_place("out", out)
-
-    def _empty_prediction(self, x: Given) -> Given:
-        dtype = _arrays.result_dtype(self._dtype, x)
-        if self._readout == "all":
-            return _arrays.empty_like_steps(x, self.outputs, dtype)
-        return np.empty((len(x), self.outputs) if isinstance(x, list) or x.ndim == 3 else self.outputs, dtype)
+        return _prediction.predict(self, x, out, state, threads)
 
     def backward(self, x: Any, dy: Any) -> tuple[np.ndarray, Any]:
         """The gradients of `sum(dy * predict(x))` by the parameters and by x."""
-        x = _arrays.as_inputs(shaped := x, self.inputs, self.state_size > 0)
-        dy = _arrays.as_companion("dy", dy, x, per_step=self._readout == "all")
-        gradient = np.empty(self.parameter_count, self._dtype)
-        dx = _arrays.empty_like_steps(x, self.inputs, _arrays.result_dtype(self._dtype, x))
-        call(self._entries.backward, self._address, argument(x), argument(dy), gradient, argument(dx))
-        if isinstance(dx, list):
-            return gradient, [one.reshape(np.shape(like)) for one, like in zip(dx, shaped, strict=True)]
-        return gradient, dx.reshape(np.shape(x))
+        return _prediction.backward(self, x, dy)
 
     def get_parameters(self) -> np.ndarray:
         """The arrays of `get_weights`, raveled and joined."""
         return self._weights[self._plan.places]
 
     def set_parameters(self, vector: ArrayLike) -> None:
-        self._weights[self._plan.places] = self._checked_numbers("parameters", vector, (self.parameter_count,))
+        self._weights[self._plan.places] = as_finite("parameters", vector, (self.parameter_count,), self._dtype)
         self._model.as_built = False
 
     def get_weights(self) -> dict[str, np.ndarray]:
@@ -209,68 +174,27 @@ class Network:
         for name, value in weights.items():
             if name not in arrays:
                 raise ValueError(f"the network has no array {name!r}; it has {', '.join(arrays)}")
-            checked.append((arrays[name].span, self._checked_numbers(name, value, arrays[name].shape)))
+            checked.append((arrays[name].span, as_finite(name, value, arrays[name].shape, self._dtype)))
         for span, value in checked:
             self._weights[self._plan.places[span]] = value.ravel()
             self._model.as_built = False
 
-    def _checked_numbers(self, name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
-        array = as_numbers(name, value)
-        if array.shape != shape:
-            raise ValueError(f"{name} has shape {array.shape} but must have shape {shape}")
-        with np.errstate(over="ignore", under="ignore"):
-            array = array.astype(self._dtype, copy=False)
-        if not np.isfinite(array).all():
-            raise ValueError(f"{name} must be finite in {self._dtype}")
-        return array
-
     @property
     def scaling(self) -> Scaling:
         """Read-only copies; to change it, assign a new `Scaling`."""
-        inputs, outputs = self._units[0][:2, : self.inputs].copy(), self._units[1][:2, : self.outputs].copy()
-        inputs.flags.writeable = outputs.flags.writeable = False
-        return Scaling(*inputs, *outputs)
+        return self._units.get()
 
     @scaling.setter
     def scaling(self, scaling: Scaling) -> None:
-        new = _scaling.checked(scaling, self.inputs, self.outputs)
-        sides = [(offset, scale, bool(offset.any() or (scale != 1).any())) for offset, scale in (new[:2], new[2:])]
-        if sides[1][2]:
-            self._check_outputs_can_be_scaled()
-        records = (self._model.input_units, self._model.output_units)
-        for (offset, scale, active), units, rescaling in zip(sides, self._units, records, strict=True):
-            units[:, : len(offset)], rescaling.active = (offset, scale, 1 / scale), active
-            rescaling.safe_size = (np.minimum(scale, 1e200) * 1e37 - np.abs(offset)).min()
+        self._units.set(scaling)
         self._model.as_built = False
-
-    def _check_outputs_can_be_scaled(self) -> None:
-        last = self._layers[-1]
-        if getattr(last.f[-1] if isinstance(last, Recurrent) else last, "activation", None) != "identity":
-            raise ValueError(f"outputs can be scaled only after an identity last layer, not {last}; leave y out")
 
     def standardize(self, x: Any = None, y: Any = None) -> Self:
         """Set the scaling of the inputs, the outputs or both from the data's means and deviations."""
-        scaling = list(self.scaling)
-        if x is not None:
-            x = self._table("x", x, self.inputs)
-            scaling[:2] = _scaling.mean_and_deviation("x", x, self.inputs, False)
         if y is not None:
-            self._check_outputs_can_be_scaled()
-            y = _arrays.as_companion("y", y, x, self._readout == "all") if isinstance(x, list) else y
-            scaling[2:] = _scaling.mean_and_deviation("y", self._table("y", y, self.outputs), self.outputs, True)
-        self.scaling = Scaling(*scaling)
+            check_outputs_can_be_scaled(self._layers[-1])
+        self.scaling = _scaling.standardized(self.scaling, x, y, self.state_size > 0, self._readout == "all")
         return self
-
-    def _table(self, name: str, value: Any, columns: int) -> Given:
-        recurrent, per_sequence = self.state_size > 0, name == "y" and self._readout == "last"
-        given = _arrays.as_inputs(value, columns, recurrent and not per_sequence, name)
-        if not isinstance(given, list):
-            most = 3 if recurrent and not per_sequence else 2
-            lacks_axis = columns == 1 and 0 < given.ndim < (most if name == "y" else 2)
-            has_axis = (1 if per_sequence else 2) <= given.ndim <= most and given.shape[-1] == columns
-            if not (lacks_axis or has_axis):
-                raise ValueError(f"{name} has shape {given.shape} but must have rows of {columns} columns")
-        return given
 
     def astype(self, dtype: DTypeLike) -> "Network":
         """A copy that computes in another precision."""
@@ -290,12 +214,7 @@ class Network:
         return CFunction(self, self._address, self._entries.precision)
 
     def _contents(self) -> _storage.Contents:
-        header = {
-            "inputs": self.inputs,
-            "layers": self._layers,
-            "readout": self._readout,
-            "dtype": self._dtype.name,
-        }
+        header = {"inputs": self.inputs, "layers": self._layers, "readout": self._readout, "dtype": self._dtype.name}
         arrays = {**self.get_weights(), **self.scaling._asdict()}
         return _storage.Contents({"network": header, "as_built": bool(self._model.as_built)}, arrays)
 
@@ -307,18 +226,7 @@ class Network:
         return f'Network({self.inputs}, {list(self._layers)}{readout}, dtype="{self._dtype}")'
 
     def __str__(self) -> str:
-        counts = [0] * len(self._layers)
-        for name, (_, span) in self._plan.arrays.items():
-            counts[int(name.partition(".")[0])] += span.stop - span.start
-        rows = [("", "layer", "outputs", "parameters")]
-        rows += [(str(i), str(layer), str(layer.units), f"{counts[i]:,}") for i, layer in enumerate(self._layers)]
-        rows.append(("", "total", "", f"{self.parameter_count:,}"))
-        a, b, c, d = (max(map(len, column)) for column in zip(*rows, strict=True))
-        facts = [f"{self.inputs} inputs", self._dtype.name]
-        facts += [f"state of {self.state_size}", f"readout {self._readout}"] if self.state_size else []
-        facts += ["scaled"] if self._model.input_units.active or self._model.output_units.active else []
-        lines = (f"{index:>{a}}  {layer:<{b}}  {units:>{c}}  {count:>{d}}" for index, layer, units, count in rows)
-        return "\n".join([f"Network: {', '.join(facts)}", *lines])
+        return summary(self)
 
 
 def network_from(contents: _storage.Contents) -> Network:

@@ -111,16 +111,8 @@ def _checked_fits(members: list[Trainer], tasks: list[_Task], options: FitOption
     for index, (trainer, task) in enumerate(zip(members, tasks, strict=True)):
         network, settings = trainer.network, trainer._learning.settings
         form = (id(task), network.inputs, network.state_size > 0, network.readout, trainer.device)
-        scaling = [units.tobytes() for units in network._units]
-        reading = (
-            form,
-            network._plan,
-            *scaling,
-            settings.loss,
-            settings.washout,
-            settings.bptt,
-            settings.batch_size,
-        )
+        scoring = (settings.loss, settings.washout, settings.bptt, settings.batch_size)
+        reading = (form, network._plan, network._units.fingerprint, scoring)
         try:
             if form not in converted:
                 examples = training_examples(trainer, *task.data, task.initial_state)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastbp._arrays import Given, as_numbers
+from fastbp._arrays import Given, as_companion, as_inputs, as_numbers
 
 _BLOCK = 2**18  # numbers converted to float64 at a time, so that large data is not copied whole
 _SMALLEST_SCALE = 1e-300  # its reciprocal must be finite
@@ -36,6 +36,29 @@ def checked(scaling: Scaling, inputs: int, outputs: int) -> Scaling:
     return Scaling(*parts)
 
 
+def standardized(scaling: Scaling, x: Any, y: Any, recurrent: bool, per_step: bool) -> Scaling:
+    """With the sides whose data is given replaced. `per_step` says whether y has a row for each of x's."""
+    parts, inputs, outputs = list(scaling), len(scaling.input_scale), len(scaling.output_scale)
+    if x is not None:
+        x = _table("x", x, inputs, recurrent, False)
+        parts[:2] = _mean_and_deviation("x", x, inputs, False)
+    if y is not None:
+        y = as_companion("y", y, x, per_step) if isinstance(x, list) else y
+        parts[2:] = _mean_and_deviation("y", _table("y", y, outputs, recurrent, not per_step), outputs, True)
+    return Scaling(*parts)
+
+
+def _table(name: str, value: Any, columns: int, recurrent: bool, per_sequence: bool) -> Given:
+    given = as_inputs(value, columns, recurrent and not per_sequence, name)
+    if not isinstance(given, list):
+        most = 3 if recurrent and not per_sequence else 2
+        lacks_axis = columns == 1 and 0 < given.ndim < (most if name == "y" else 2)
+        has_axis = (1 if per_sequence else 2) <= given.ndim <= most and given.shape[-1] == columns
+        if not (lacks_axis or has_axis):
+            raise ValueError(f"{name} has shape {given.shape} but must have rows of {columns} columns")
+    return given
+
+
 def _blocks(given: Given, columns: int) -> Iterator[tuple[np.ndarray, str, int]]:
     """Rows in float64, with the sequence that they are from and the first one's number."""
     rows = max(_BLOCK // columns, 1)
@@ -49,7 +72,7 @@ def _blocks(given: Given, columns: int) -> Iterator[tuple[np.ndarray, str, int]]
             yield np.ascontiguousarray(table[first : first + rows], np.float64), sequence, first
 
 
-def mean_and_deviation(name: str, given: Given, columns: int, skips_nan: bool) -> tuple[np.ndarray, np.ndarray]:
+def _mean_and_deviation(name: str, given: Given, columns: int, skips_nan: bool) -> tuple[np.ndarray, np.ndarray]:
     """Of each column. One whose values are all equal, or all missing, gets a deviation of 1."""
     lowest, highest = np.full(columns, np.inf), np.full(columns, -np.inf)
     for block, sequence, first in _blocks(given, columns):

@@ -25,4 +25,4 @@ def device_step(network: Network) -> tuple[Any, Any]:
     from fastbp._cuda.step import packed_network, step_function
 
     function = step_function(network._model.forward_width, network.dtype)
-    return function, packed_network(network._plan, network._model, network._weights, network._units)
+    return function, packed_network(network._plan, network._model, network._weights, network._units.tables)

@@ -51,12 +51,8 @@ class _Estimator(BaseEstimator):
         max_iter: int | str = "auto",
         random_state: Any = None,
     ) -> None:
-        self.hidden_layer_sizes, self.activation, self.solver, self.alpha = (
-            hidden_layer_sizes,
-            activation,
-            solver,
-            alpha,
-        )
+        self.hidden_layer_sizes, self.activation = hidden_layer_sizes, activation
+        self.solver, self.alpha = solver, alpha
         self.batch_size, self.learning_rate_init = batch_size, learning_rate_init
         self.max_iter, self.random_state = max_iter, random_state
 
@@ -224,7 +220,7 @@ class Classifier(ClassifierMixin, _Estimator):
         x, y = validate_data(self, x, y, dtype=_DTYPES, multi_output=True, reset=is_new)
         y = y.toarray() if hasattr(y, "toarray") else y
         check_classification_targets(y)
-        is_multilabel = type_of_target(y) == "multilabel-indicator"
+        is_multilabel = y.ndim == 2 and type_of_target(y) == "multilabel-indicator"
         y = y if is_multilabel else column_or_1d(y, warn=True)
         classes = self.classes_ if classes is None and not is_new else unique_labels(y if classes is None else classes)
         if not is_new and not (np.array_equal(classes, self.classes_) and is_multilabel == self._is_multilabel):

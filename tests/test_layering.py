@@ -12,14 +12,14 @@ from .processes import PACKAGE, run_python
 
 # From the bottom up. A part may import only from the lines above its own.
 LAYERS = [
-    "_checks _arrays _faults _files _formulas _history _machine _progress",
+    "_checks _arrays _faults _files _formulas _history _machine _progress _summary",
     "_layers _optimizers _bptt _scaling",
     "_settings _storage _initial",
     "_native",
     "_tables _costs _script _device",
-    "_plan",
+    "_plan _units",
     "_cpu _cuda",
-    "_embed _device_arrays",
+    "_embed _device_arrays _prediction",
     "_device_calls",
     "_network",
     "_learning",

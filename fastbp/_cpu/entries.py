@@ -33,6 +33,7 @@ _ENTRIES = {
     **NETWORK_ENTRIES,
     **TRAINER_ENTRIES,
     "evaluate": batch_calls.evaluate,
+    "check_examples": batch_calls.check_examples,
     "begin_run": epochs.begin_run,
     "continue_run": epochs.continue_run,
 }
@@ -87,6 +88,8 @@ def value_of(result: Any) -> float:
 def call(entry: Callable[..., Any], owner: int, *arrays: Any, threads: int | None = 1) -> float:
     """Call an entry, with as many threads as it wants and may have, and raise its fault if it has one."""
     result = entry(owner, team_request(threads), *arrays)
+    if type(result) is float:
+        return result
     if size := threads_to_use(result, threads):
         with team_of(size) as team:
             result = entry(owner, team, *arrays)

@@ -114,7 +114,7 @@ def team_of(size: int) -> Iterator[Address]:
         yield 0
         return
     signals = aligned_zeros(RANGES + LINE * size, "int64")
-    team, help_leader = Team(size, address_of(signals)), _help.callable(PRECISIONS["float64"])
+    team, help_leader = Team(size, address_of(signals)), _help.callable(PRECISIONS["float64"], releases_gil=True)
 
     def run_helper(thread: int, keep_alive: object = signals) -> None:
         help_leader(address_of(team), thread)

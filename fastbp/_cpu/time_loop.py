@@ -58,7 +58,8 @@ def _sections(e: Emitter, matrix: Any, count: int, units: Value) -> list[Any]:
     return [matrix._replace(data=matrix.data + i * e.padded(units), columns=units) for i in range(count)]
 
 
-def _saved_sections(e: Emitter, cell: Cell, sums: Any, first: Value, pitch: Value, units: Value) -> list[Any]:
+def _saved_sections(e: Emitter, cell: Cell, sums: Any, places: Any, units: Value) -> list[Any]:
+    first, pitch = places
     gates = [sums._replace(data=sums.data + first + i * pitch, columns=units) for i in range(cell.sums)]
     others = sums._replace(data=sums.data + e.padded(sums.columns))
     return gates + _sections(e, others, cell.saved - cell.sums, units)
@@ -69,7 +70,7 @@ def _gate_primitives(cell: Cell) -> tuple[Any, Any]:
 
     @primitive()
     def forward(e: Emitter, code: Value, gain: Value, gates: Any, sums: Any, old: Any, new: Any, outputs: Any) -> None:
-        saved = _saved_sections(e, cell, sums, *gates, outputs.columns)
+        saved = _saved_sections(e, cell, sums, gates, outputs.columns)
         old, new = (_sections(e, state, cell.states, outputs.columns) for state in (old, new))
         for option in e.cases(code, range(len(cell.formulas))):
 
@@ -83,7 +84,7 @@ def _gate_primitives(cell: Cell) -> tuple[Any, Any]:
     def backward(
         e: Emitter, code: Value, gain: Value, gates: Any, sums: Any, old: Any, carry: Any, d_outputs: Any
     ) -> None:
-        saved = _saved_sections(e, cell, sums, *gates, d_outputs.columns)
+        saved = _saved_sections(e, cell, sums, gates, d_outputs.columns)
         old, carry = (_sections(e, state, cell.states, d_outputs.columns) for state in (old, carry))
         for option in e.cases(code, range(len(cell.formulas))):
 

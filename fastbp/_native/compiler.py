@@ -134,7 +134,7 @@ class Kernel(_Compiled, Generic[P, R]):
         self.function = function
         self.name = f"{function.__module__}.{function.__name__}{variant}"
         self._addresses: dict[Precision, int] = {}
-        self._callables: dict[Precision, Any] = {}
+        self._callables: dict[tuple[Precision, bool], Any] = {}
         assert self.name not in self._by_name, "kernels from one factory need distinct variants"
         self._by_name[self.name] = self
 
@@ -149,12 +149,13 @@ class Kernel(_Compiled, Generic[P, R]):
                     self._addresses[chosen] = self._load()
         return self._addresses[chosen]
 
-    def callable(self, chosen: Precision) -> Callable[..., int]:
-        """The kernel as a function of integers and addresses that releases the GIL."""
-        if chosen not in self._callables:
+    def callable(self, chosen: Precision, releases_gil: bool = False) -> Callable[..., int]:
+        """The kernel as a function of integers and addresses."""
+        if (key := (chosen, releases_gil)) not in self._callables:
+            kind = ctypes.CFUNCTYPE if releases_gil else ctypes.PYFUNCTYPE
             arguments = [ctypes.c_int64] * self.function.__code__.co_argcount
-            self._callables[chosen] = ctypes.CFUNCTYPE(ctypes.c_int64, *arguments)(self.address(chosen))
-        return self._callables[chosen]
+            self._callables[key] = kind(ctypes.c_int64, *arguments)(self.address(chosen))
+        return self._callables[key]
 
     def resolve(self, *arguments: types.Type) -> Any:
         *declared, result = map(numba_type, annotations(self.function).values())

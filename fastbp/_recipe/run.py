@@ -16,6 +16,7 @@ from fastbp._recipe.data import Data, Part
 from fastbp._recipe.rules import WINDOW, Recipe, choose_recipe, fold_count
 from fastbp._recipe.search import UNTESTED_PENALTY, USUAL_TRIALS, Search
 from fastbp._trainer import Trainer
+from fastbp._units import can_scale_outputs
 
 
 def fit(
@@ -102,7 +103,7 @@ def _check(trainer: Trainer, part: Part, validation: Any) -> None:
 def _checked_data(network: Network, part: Part, validation: Any, threads: int | None) -> tuple[Data, str]:
     """Standardizes the network if it is as it was built, and says which sides."""
     scales_x = bool(network._model.as_built)
-    scales_y = scales_x and _has_identity_outputs(network)
+    scales_y = scales_x and can_scale_outputs(network.layers[-1])
     if scales_x:  # first, as float32 may hold the values only once they are scaled
         network.standardize(part.x, part.y if scales_y else None)
     bptt = Chunks(WINDOW) if network.state_size and network.readout == "all" else None
@@ -135,11 +136,3 @@ def _fit_into(
         folds, share = 0, min(runs, 1)
     recipe = replace(recipe, epochs=max(int(share * recipe.epochs), 1))
     return start + seconds, start + seconds - 1.5 * share * run, recipe, folds
-
-
-def _has_identity_outputs(network: Network) -> bool:
-    try:
-        network._check_outputs_can_be_scaled()
-    except ValueError:
-        return False
-    return True
