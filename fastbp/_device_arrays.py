@@ -98,10 +98,10 @@ class Residents:
             described = _describe(original, original.address, original.strides, not original.is_read_only)
         else:
             described = (self._placed.get(id(array)) or self._place(array, copies))[1]
-        return np.frombuffer(memoryview(described), bridge._RAGGED)
+        return np.frombuffer(memoryview(described), bridge.DESCRIBED)
 
     def _place(self, array: np.ndarray, copies: bool) -> tuple[Any, ...]:
-        is_ragged, numbers, starts = array.dtype == bridge._RAGGED, memory.Buffer(), memory.Buffer()
+        is_ragged, numbers, starts = array.dtype == bridge.DESCRIBED, memory.Buffer(), memory.Buffer()
         parts = array.base.obj.kept_alive[1] if is_ragged else [array]  # type: ignore[union-attr]
         addresses = numbers.send(parts) if copies else numbers.lay_out([part.nbytes for part in parts])
         if is_ragged:

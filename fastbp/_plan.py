@@ -11,7 +11,7 @@ from fastbp._layers import Dense, Layer
 from fastbp._machine import MEMORY
 from fastbp._native.records import address_of, aligned_zeros
 from fastbp._native.target import Precision
-from fastbp._tables import Buffer, Gates, Model, Piece, Product, Stage
+from fastbp._tables import NO_FLOOR, Buffer, Gates, Model, Piece, Product, Stage
 
 MOST_PARAMETERS = 2**28  # with their padding they can still be counted in 32 bits
 PIECE_ROWS = 96  # a multiple of every tile's height and every vector's length
@@ -208,7 +208,7 @@ class _Builder:
         return Gates(padded(fed * units) - fed * units if has_gap else 0, units)
 
     def dense_buffers(self, layer: Dense, x: Buffer, dx: Buffer, is_output: bool = False) -> Stage:
-        stage = Stage(activation=activations.NAMES.index(layer.activation), gain=layer.gain)
+        stage = Stage(activation=activations.NAMES.index(layer.activation), gain=layer.gain, floor=NO_FLOOR)
         stage.inputs, stage.d_inputs = x, dx
         stage.sums = stage.outputs = self.buffer(layer.units)
         for_entropy = is_output and layer.activation in ("sigmoid", "softmax")
@@ -218,7 +218,7 @@ class _Builder:
         return stage
 
     def cell_buffers(self, layer: Dense, cell: cells.Cell, x: Buffer, dx: Buffer) -> Stage:
-        stage = Stage(activation=activations.NAMES.index(layer.activation), gain=layer.gain)
+        stage = Stage(activation=activations.NAMES.index(layer.activation), gain=layer.gain, floor=NO_FLOOR)
         stage.inputs, stage.d_inputs = x, dx
         padded, gates = self.precision.padded, self.place_gates(cell, x.columns, layer.units)
         stage.gates, columns = gates, layer.units
@@ -233,6 +233,8 @@ class _Builder:
     def dense(self, layer: Dense, x: Buffer, dx: Buffer, mirrored: bool, is_output: bool) -> Stage:
         stage = self.dense_buffers(layer, x, dx, is_output)
         self.affine(stage, mirrored)
+        if layer.activation == "relu" and layer.gain == 1 and not stage.product.flipped:
+            stage.floor = 0
         return stage
 
     def recurrent(self, layer: Layer, cell: cells.Cell, x: Buffer, dx: Buffer, mirrored: bool) -> tuple[Stage, Stage]:

@@ -2,6 +2,8 @@
 
 from fastbp._native.records import Doubles, Int32, Pointer, Reals, Record, Ref
 
+NO_FLOOR = float("-inf")
+
 
 class Buffer(Record):
     """A matrix in a workspace of `capacity` rows. It starts `at × capacity` numbers in."""
@@ -39,6 +41,7 @@ class Stage(Record):
     bias: int
     activation: int
     gain: float
+    floor: float  # 0 where the product applies relu as it stores its sums, and otherwise NO_FLOOR
     inputs: Buffer
     sums: Buffer
     outputs: Buffer

@@ -137,7 +137,7 @@ def _changes_sums(stage: Stage) -> bool:
 @inline
 def activate(stage: Stage, sums: Matrix, outputs: Matrix, single: bool) -> None:
     """A dense stage's matrices all have one shape and one stride."""
-    if _changes_sums(stage):
+    if _changes_sums(stage) and stage.floor:
         if single:
             _activate_row(stage, sums.data, outputs.data)
         else:

@@ -24,7 +24,7 @@ from fastbp._cpu.job import (
 from fastbp._cpu.learner import Learner, claim, refuse_plainly, unclaim
 from fastbp._cpu.optimize import finish_gradient, mean_factor, take_step, train
 from fastbp._cpu.parameters import export_vector, import_vector
-from fastbp._cpu.scan import check_state, scan_whole
+from fastbp._cpu.scan import check_values
 from fastbp._cpu.sources import Source
 from fastbp._formulas.losses import GIVEN
 from fastbp._native.bridge import Call
@@ -113,13 +113,7 @@ def _take_examples(learner: Learner, call: Call, job: Job, state_argument: int) 
     washout = 0 if data.state.kind and state_argument == faults.STATE else learner.washout
     if not code:
         code = _prepare(call, job, washout)
-    if not code:
-        code = check_state(model, call, data, state_argument)
-    if not code:
-        code = scan_whole(model, call, data, learner.loss, washout)
-    if not code and washout and washout >= data.longest:
-        code = refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
-    return code
+    return code if code else check_values(model, call, data, learner.loss, washout, state_argument)
 
 
 @kernel

@@ -1,13 +1,12 @@
 """What the CPU does for work that runs on a GPU: it checks the arrays, and writes the schedule down."""
 
-from fastbp import _faults as faults
 from fastbp._cpu.batch_calls import bind_prediction
 from fastbp._cpu.binding import Data, bind_examples
 from fastbp._cpu.epochs import Run
 from fastbp._cpu.job import Job
-from fastbp._cpu.learner import CHUNKS, Learner, refuse_plainly
+from fastbp._cpu.learner import CHUNKS, Learner
 from fastbp._cpu.optimize import coefficients_of, scheduled_rate
-from fastbp._cpu.scan import check_state, scan_whole
+from fastbp._cpu.scan import check_values
 from fastbp._cpu.schedule import move_lanes, open_lanes, put_in_order, slide_lanes
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel
@@ -41,13 +40,9 @@ def describe_examples(batch: Batch, call: Call) -> int:
 def check_examples(batch: Batch, call: Call) -> int:
     """The same arrays, on the host. The call's value is the number of scored targets."""
     code = describe_examples(batch, call)
-    if not code:
-        code = check_state(batch.model, call, batch.data, batch.state_argument)
-    if not code:
-        code = scan_whole(batch.model, call, batch.data, batch.loss, batch.washout)
-    if not code and batch.washout and batch.washout >= batch.data.longest:
-        code = refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
-    return code
+    return (
+        code if code else check_values(batch.model, call, batch.data, batch.loss, batch.washout, batch.state_argument)
+    )
 
 
 class Script(Record):

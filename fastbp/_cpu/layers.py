@@ -9,7 +9,7 @@ from fastbp._cpu.matrix import Matrix, Panels, column_range, copy, repeated
 from fastbp._native.compiler import inline
 from fastbp._native.records import Reals
 from fastbp._native.system import lanes, padded
-from fastbp._tables import Buffer, Model, Piece, Product, Stage
+from fastbp._tables import NO_FLOOR, Buffer, Model, Piece, Product, Stage
 
 
 class Rows(NamedTuple):
@@ -46,7 +46,7 @@ def affine_forward(model: Model, stage: Stage, rows: Rows) -> None:
     if stage.product.flipped:
         multiply_transposed(x, w, bias, sums, rows.single)
     else:
-        multiply(x, w, bias, sums, rows.single)
+        multiply(x, w, bias, sums, stage.floor, rows.single)
 
 
 @inline
@@ -69,7 +69,7 @@ def pass_back(
             multiply_transposed(delta, w, start, dx, single)
             return
         w = mirror_of(mirror, product)
-    multiply(delta, w, start, dx, single)
+    multiply(delta, w, start, dx, NO_FLOOR, single)
 
 
 @inline
@@ -104,7 +104,7 @@ def piece_gradient(model: Model, piece: Piece, rows: Rows, out: Reals, add: bool
             x, 1, left.stride,
             delta, right.stride,
             out if add else model.zeros, piece.columns if add else 0,
-            out, piece.columns,
+            out, piece.columns, NO_FLOOR,
         )  # fmt: skip
 
 

@@ -6,8 +6,9 @@ from fastbp._cpu.matrix import Matrix, Panels, transposed_squares
 from fastbp._native import target
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter, Value, Variable
-from fastbp._native.records import Reals
+from fastbp._native.records import Real, Reals
 from fastbp._native.system import lanes, padded, panel, smaller
+from fastbp._tables import NO_FLOOR
 
 WIDTHS = range(1, len(target.SHAPE.tile_rows) + 1)  # of a tile, in vectors
 SMALL_TILE = 4  # vectors
@@ -25,8 +26,8 @@ def _accumulate(e: Emitter, sums: list[Variable], number: Value, row: list[Value
 
 
 @primitive()
-def _tiles(e: Emitter, left: Any, step: Value, right: Any, start: Any, out: Any) -> None:
-    """out = start + left · right for one panel, keeping a tile of `out` in registers at a time."""
+def _tiles(e: Emitter, left: Any, step: Value, right: Any, start: Any, out: Any, floor: Value) -> None:
+    """out = max(start + left · right, floor) for one panel, keeping a tile of `out` in registers at a time."""
     for vectors in e.cases(out.columns // e.lanes, WIDTHS):
         tallest = target.SHAPE.tile_rows[vectors - 1]
         height = Variable(e.integer(0))
@@ -45,7 +46,7 @@ def _tiles(e: Emitter, left: Any, step: Value, right: Any, start: Any, out: Any)
                 source, destination = start.data + top * start.stride, out.data + top * out.stride
                 for sums in tile:
                     for v, before in enumerate(_load_row(e, source, vectors)):
-                        e.store(destination + v * e.lanes, before + sums[v].value)
+                        e.store(destination + v * e.lanes, e.maximum(before + sums[v].value, floor))
                     source, destination = source + start.stride, destination + out.stride
 
 
@@ -63,6 +64,7 @@ def multiply_panel(
     start_stride: int,
     out: Reals,
     out_stride: int,
+    floor: Real,
 ) -> None:
     """The one matrix kernel. Both of `left`'s strides are free, so it may be a transpose."""
     _tiles(
@@ -71,6 +73,7 @@ def multiply_panel(
         Matrix(right, depth, width, right_stride),
         Matrix(start, rows, width, start_stride),
         Matrix(out, rows, width, out_stride),
+        floor,
     )
 
 
@@ -102,10 +105,10 @@ def _split_tile(
 
 
 @primitive()
-def _row_tile(e: Emitter, x: Value, w: Any, start: Value, out: Value) -> None:
+def _row_tile(e: Emitter, x: Value, w: Any, start: Value, out: Value, floor: Value) -> None:
     for vectors in e.cases(w.columns // e.lanes, WIDTHS):
         for v, total in enumerate(_split_tile(e, x, 1, w._replace(stride=vectors * e.lanes), 1, vectors, start)):
-            e.store(out + v * e.lanes, total)
+            e.store(out + v * e.lanes, e.maximum(total, floor))
 
 
 @primitive()
@@ -124,21 +127,21 @@ def multiply_small(rows: int, left: Reals, step: int, right: Matrix, start: Real
 
 # The kernels for single rows are small and not inlined: in a caller's loop, LLVM would prepare every case.
 @kernel
-def _multiply_row(x: Reals, w: Panels, start: Reals, out: Reals) -> None:
-    _row_tile(x, Matrix(w.data, w.rows, w.columns, 0), start, out)
+def _multiply_row(x: Reals, w: Panels, start: Reals, out: Reals, floor: Real) -> None:
+    _row_tile(x, Matrix(w.data, w.rows, w.columns, 0), start, out, floor)
 
 
 @inline
-def multiply(x: Matrix, w: Panels, start: Matrix, out: Matrix, single: bool) -> None:
-    """out = start + x · w. `single` says that there is one row and no other to agree with bit for bit."""
+def multiply(x: Matrix, w: Panels, start: Matrix, out: Matrix, floor: float, single: bool) -> None:
+    """out = max(start + x · w, floor). `single`: there is one row, and no other to agree with bit for bit."""
     if single:
         column = 0
         while w.columns - column > panel():
             whole = Panels(w.data + column * w.rows, w.rows, panel())
-            _multiply_row(x.data, whole, start.data + column, out.data + column)
+            _multiply_row(x.data, whole, start.data + column, out.data + column, floor)
             column += panel()
         last = Panels(w.data + column * w.rows, w.rows, padded(w.columns - column))
-        _multiply_row(x.data, last, start.data + column, out.data + column)
+        _multiply_row(x.data, last, start.data + column, out.data + column, floor)
         return
     for k in range(0, w.rows, DEPTH_BLOCK):
         depth = smaller(w.rows - k, DEPTH_BLOCK)
@@ -151,6 +154,7 @@ def multiply(x: Matrix, w: Panels, start: Matrix, out: Matrix, single: bool) -> 
                 weights, width,
                 start.data + column, start.stride,
                 out.data + column, out.stride,
+                floor if k + depth == w.rows else NO_FLOOR,
             )  # fmt: skip
         start = out
 

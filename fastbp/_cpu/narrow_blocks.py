@@ -23,7 +23,7 @@ from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter, Value, Variable
 from fastbp._native.records import Reals
 from fastbp._native.system import padded, panel, smaller
-from fastbp._tables import Buffer, Model, Product
+from fastbp._tables import NO_FLOOR, Buffer, Model, Product
 
 
 @inline
@@ -37,7 +37,9 @@ def _spread(e: Emitter, column: Any, out: Any) -> None:
 
 
 @inline
-def _multiply(model: Model, product: Product, transposed: bool, right: Matrix, start: Matrix, out: Matrix) -> None:
+def _multiply(
+    model: Model, product: Product, transposed: bool, right: Matrix, start: Matrix, out: Matrix, floor: float
+) -> None:
     """out = start + the stored matrix, or its transpose, times `right`. The matrix is one panel."""
     width = padded(product.columns)
     stride, step = (1, width) if transposed else (width, 1)
@@ -47,7 +49,7 @@ def _multiply(model: Model, product: Product, transposed: bool, right: Matrix, s
             model.weights + product.at, stride, step,
             right.data + column, right.stride,
             start.data + column, start.stride,
-            out.data + column, out.stride,
+            out.data + column, out.stride, floor,
         )  # fmt: skip
 
 
@@ -57,7 +59,7 @@ def _forward(model: Model, rows: Rows) -> None:
         stage = model.stages[index]
         sums = _view(rows, stage.sums)
         _spread(Column(model.weights + stage.bias, 1), sums)
-        _multiply(model, stage.product, not stage.product.flipped, _view(rows, stage.inputs), sums, sums)
+        _multiply(model, stage.product, not stage.product.flipped, _view(rows, stage.inputs), sums, sums, stage.floor)
         if stage.activation == SOFTMAX:
             softmax_columns(stage.gain, sums, _view(rows, stage.outputs))
         else:
@@ -82,7 +84,7 @@ def _backward(model: Model, rows: Rows, loss: int, gradient: Reals, add: bool) -
         at_sums = False
         if index:
             dx = _view(rows, stage.d_inputs)
-            _multiply(model, stage.product, flipped, delta, repeated(model.zeros, dx), dx)
+            _multiply(model, stage.product, flipped, delta, repeated(model.zeros, dx), dx, NO_FLOOR)
         _add_gradient(model, delta if flipped else x, x if flipped else delta, gradient + stage.product.at, add)
         _add_gradient(model, ones, delta, gradient + stage.bias, add)
 

@@ -223,3 +223,14 @@ def check_state(model: Model, call: Call, data: Data, argument: int) -> int:
         if _is_bad(_survey(steps_from(state, sequence, 0), same_units(), 1, model.state_size), faults.NOT_FINITE):
             return _refuse_at(call, faults.NOT_FINITE, argument, data, sequence, -1, -1)
     return faults.OK
+
+
+@inline
+def check_values(model: Model, call: Call, data: Data, loss: int, washout: int, state_argument: int) -> int:
+    """Of one batch of whole sequences. Sets `call.value` to the number of scored targets."""
+    code = check_state(model, call, data, state_argument)
+    if not code:
+        code = scan_whole(model, call, data, loss, washout)
+    if not code and washout and washout >= data.longest:
+        code = refuse(call, faults.NOTHING_TO_SCORE, faults.X, 0, 0, 0)
+    return code

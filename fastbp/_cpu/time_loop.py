@@ -25,7 +25,7 @@ from fastbp._native.compiler import Kernel, indirect, inline, primitive
 from fastbp._native.emitter import Emitter, Value
 from fastbp._native.records import Ints, Reals
 from fastbp._native.system import padded
-from fastbp._tables import Model, Stage
+from fastbp._tables import NO_FLOOR, Model, Stage
 
 
 class Steps(NamedTuple):
@@ -107,7 +107,7 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
     def step_forward(model: Model, stage: Stage, now: Rows) -> None:
         state = view(now, stage.state)
         fed = column_range(view(now, stage.sums), stage.hidden_column, stage.hidden.columns)
-        multiply(state, weights_of(model, stage.hidden), fed, fed, now.single)
+        multiply(state, weights_of(model, stage.hidden), fed, fed, NO_FLOOR, now.single)
         last = stage
         for index in range(stage.inner_count if is_deep else 0):
             activation_forward(last, now)

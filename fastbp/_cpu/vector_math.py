@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from fastbp._native import target
 from fastbp._native.emitter import INT, INT32, SINGLE, Emitter, Value, Variable
@@ -67,6 +68,17 @@ class VectorMath:
 
     def sqrt(self, x: Value) -> Value:
         return self.e.math("sqrt", x)
+
+    def divide(self, x: Value, divisor: Value) -> Value:
+        """By Newton's method from AVX-512's estimate, which leaves the slow divider to `sqrt`."""
+        if not (target.HAS_MASKS and target.SHAPE.size == 64):
+            return x / divisor
+        name, every_lane = f"llvm.x86.avx512.rcp14.{'ps' if self.single else 'pd'}.512", ir.IntType(self.e.lanes)(-1)
+        estimate = self.e.call(name, x.type, divisor, divisor, x.wrap(every_lane))
+        quotient, error = x * estimate, 1 - divisor * estimate
+        if not self.single:
+            quotient, error = quotient + quotient * error, error * error
+        return quotient + quotient * error
 
     def _reduce(self, x: Value, parts: int) -> tuple[Value, Value]:
         """2ⁿ and r, such that x = n·ln(2) + r."""

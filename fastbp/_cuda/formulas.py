@@ -20,6 +20,7 @@ _FUNCTIONS = ("sqrt", "exp", "log", "log1p", "tanh", "sin", "cos")
 _NAMESPACE = {"like": like, **{name: getattr(np if SIMULATED else math, name) for name in _FUNCTIONS}}
 _TEMPLATES = {
     **{operator: f"{{}} {operator} {{}}" for operator in ("+", "-", "*", "/", "<", ">", "==")},
+    "divide": "{} / {}",
     "neg": "-{}",
     "where": "{1} if {0} else {2}",
     "maximum": "{1} if {0} < {1} else {0}",  # a NaN on the left stays

@@ -35,7 +35,7 @@ def momentum(xp: Math, c: Coefficients, g: Number, w: Number, velocity: Number) 
 def adam(xp: Math, c: Coefficients, g: Number, w: Number, m: Number, v: Number) -> tuple[Number, ...]:
     m = c.rest1 * g + c.beta1 * m
     v = c.rest2 * g * g + c.beta2 * v
-    return (w - c.decay * w) - c.rate * m / (xp.sqrt(v) * c.root_correction + c.epsilon), m, v
+    return (w - c.decay * w) - xp.divide(c.rate * m, xp.sqrt(v) * c.root_correction + c.epsilon), m, v
 
 
 STEPS = (descent, momentum, adam)

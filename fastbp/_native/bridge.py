@@ -72,7 +72,8 @@ def refuse(call: Call, code: int, argument: int, first: int, second: int, third:
     return code
 
 
-_RAGGED = np.dtype([("array", np.uint8, ctypes.sizeof(Array))])
+# An argument of this dtype is an `Array` that is filled in already: a list of sequences, or a device array.
+DESCRIBED = np.dtype([("array", np.uint8, ctypes.sizeof(Array))])
 
 
 def argument(given: np.ndarray | list[np.ndarray] | None) -> np.ndarray | None:
@@ -91,7 +92,7 @@ class _Binding(Record):
     numpy_float64: int
     numpy_float32: int
     numpy_int64: int
-    ragged: int
+    described: int
 
 
 class _NumPyArray(Record):
@@ -128,7 +129,7 @@ def _describe(binding: _Binding, given: int, array: Array) -> None:
         array.kind = ABSENT
     elif kind == binding.ndarray:
         source = as_record(_NumPyArray, given + _HEADER)
-        if source.dtype == binding.ragged:
+        if source.dtype == binding.described:
             copy_bytes(source.data, array, size_of(Array))
             return
         dtype = as_bytes(source.dtype + _HEADER)
@@ -170,7 +171,7 @@ def ragged(sequences: Sequence[np.ndarray]) -> np.ndarray:
     array.second_axis, array.third_axis = Axis(0, columns * first.itemsize), Axis(columns, first.itemsize)
     array.kept_alive = (table, sequences)
     _list_sequences.callable(PRECISIONS["float64"])(address_of(array))
-    return np.frombuffer(memoryview(array), _RAGGED)
+    return np.frombuffer(memoryview(array), DESCRIBED)
 
 
 @kernel
@@ -211,7 +212,7 @@ _kept_alive: list[Any] = []
 
 
 def builtin(entry: Kernel[Any, int], precision: Precision, releases_gil: bool) -> Callable[..., Any]:
-    compared = map(id, (None, np.ndarray, float, np.float64, np.float32, np.int64, _RAGGED))
+    compared = map(id, (None, np.ndarray, float, np.float64, np.float32, np.int64, DESCRIBED))
     binding = _Binding(entry.address(precision), releases_gil, *compared)
     definition = _MethodDefinition(b"fastbp", _bridge.address(PRECISIONS["float64"]), _METH_FASTCALL, None)
     _kept_alive.append((binding, definition))

@@ -10,6 +10,7 @@ from fastbp._native.compiler import inline, kernel64, primitive
 from fastbp._native.emitter import Emitter, Value
 from fastbp._native.records import Doubles, Reals, Record
 from fastbp._native.system import address, address_of_kernel, clear_bytes, lanes, panel, pieces_of, smaller, unset
+from fastbp._tables import NO_FLOOR
 
 BLOCK_ROWS = 24  # of the factor; a multiple of every tile's height and of every vector of doubles
 SHARED_WORK = 100_000  # multiplications that are worth handing to other threads
@@ -45,7 +46,7 @@ def _multiply_columns(m: Multiplication, index: int, thread: int) -> None:
         m.left, m.left_stride, m.left_step,
         m.right + first, m.stride,
         m.start + first, m.start_stride,
-        m.out + first, m.stride,
+        m.out + first, m.stride, NO_FLOOR,
     )  # fmt: skip
 
 

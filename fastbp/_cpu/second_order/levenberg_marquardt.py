@@ -41,6 +41,7 @@ from fastbp._native.system import (
     smaller,
     stack_bytes,
 )
+from fastbp._tables import NO_FLOOR
 
 JACOBIAN_ROWS = 192  # summed in the network's precision before they join the float64 total
 TILE_ROWS = 96
@@ -93,7 +94,7 @@ def _accumulate_columns(work: Work, task: int, thread: int) -> None:
             work.jacobian + top, 1, stride,
             work.jacobian + first, stride,
             model.zeros, 0,
-            tile, width,
+            tile, width, NO_FLOOR,
         )  # fmt: skip
         _add_widened(Matrix(tile, rows, width, width), work.system + (top * stride + first), stride)
 

@@ -30,7 +30,7 @@ from fastbp._native.system import (
     panel,
     smaller,
 )
-from fastbp._tables import Model
+from fastbp._tables import NO_FLOOR, Model
 
 
 class Probe(Record):
@@ -112,7 +112,7 @@ def _chain_through_state(model: Model, probe: Probe, rows: Rows) -> None:
             probe.coupling, size, 1,
             probe.sensitivities + first, stride,
             slopes, stride,
-            slopes, stride,
+            slopes, stride, NO_FLOOR,
         )  # fmt: skip
     copy_bytes(probe.slopes + model.outputs * stride, probe.sensitivities, size * stride * itemsize())
 
