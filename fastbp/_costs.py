@@ -2,15 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from typing import NamedTuple
 
 from fastbp._native.target import Precision
 
-MOST_NARROW_ROWS = 128  # in a block
-_LANE_SUM = 6  # adding up a vector's lanes
+MOST_NARROW_ROWS = 128  # in a block, or in a span of steps
 _PACKED_STEP = 24  # products of vectors that a step must save, to repay reading across them
-_ACTIVATION = 10
+_LANE_SUM = 3  # adding up a vector's lanes
 _SOFTMAX_ROW = 30
+_ELEMENTWISE = {"identity": 0, "relu": 1, "leaky_relu": 2, "tanh": 7, "softplus": 18, "gru": 30, "lstm": 48}
+_OTHER_ELEMENTWISE = 10
+
+
+class Matmul(NamedTuple):
+    inputs: int
+    outputs: int
+    flipped: bool
+    passes: int  # in training: forward, the gradient, and the deltas of any but the first layer's inputs
+
+
+class Elementwise(NamedTuple):
+    units: int
+    name: str  # of an activation or a gated cell
 
 
 def flips(inputs: int, units: int, precision: Precision) -> bool:
@@ -25,25 +38,25 @@ def packs_gates(inputs: int, units: int, gates: int, precision: Precision) -> bo
     return spared * (inputs + units) >= _PACKED_STEP or flips(inputs, gates * units, precision)
 
 
-def fewest_rows_for_narrow_blocks(sizes: Sequence[int], softmax: bool, precision: Precision, training: bool) -> int:
-    """From how many samples on it pays to fill vectors with samples in place of units; 0 for never."""
-    if max(sizes) > precision.panel:
-        return 0
-    lanes, product, activation = precision.lanes, 1.5 if training else 0.5, _ACTIVATION + 3 * training
-    by_row, narrow, parameters = 20.0 if training else 9.0, 2 + 0.3 * (sizes[0] + sizes[-1]), 0
-    for index, (inputs, units) in enumerate(pairwise(sizes)):
-        if flips(inputs, units, precision):
-            by_row += product * units * math.ceil(inputs / lanes) + _LANE_SUM
+def narrow_cost(
+    products: Sequence[Matmul], maps: Sequence[Elementwise], moved: int, precision: Precision, training: bool
+) -> tuple[float, float]:
+    """With samples in the lanes, what a row costs and what a block adds, each in rows laid out the ordinary way.
+
+    `moved` counts a row's inputs and outputs.
+    """
+    lanes, per_block = precision.lanes, 0.0
+    by_row, narrow = (20 if training else 9) + moved / lanes, 2 + 0.3 * moved
+    for inputs, outputs, flipped, passes in products:
+        share = 0.5 * passes if training else 0.5
+        if flipped:
+            by_row += outputs * (share * math.ceil(inputs / lanes) + _LANE_SUM) + 5 * training
         else:
-            by_row += product * inputs * math.ceil(units / lanes)
-        is_hidden = index < len(sizes) - 2
-        by_row += is_hidden * activation * math.ceil(units / lanes) + 5 * training
-        narrow += (product * inputs + is_hidden * activation) * units / lanes
-        parameters += (inputs + 1) * units
-    if softmax:
-        by_row, narrow = by_row + _SOFTMAX_ROW, narrow + activation * sizes[-1] / lanes
-    if narrow >= by_row:
-        return 0
-    per_block = 2 * parameters * training  # each weight's gradient ends as a sum over lanes
-    rows = math.ceil(max(per_block / (by_row - narrow), (lanes * narrow + per_block) / by_row))
-    return max(rows, 2) if rows <= MOST_NARROW_ROWS else 0
+            by_row += share * inputs * math.ceil(outputs / lanes) + 5 * training
+        narrow += (1.15 * share * inputs + 1 + training) * outputs / lanes
+        per_block += 1.5 * (inputs + 1) * outputs * training  # each weight's gradient ends as a sum over lanes
+    for units, name in maps:
+        cycles = _ELEMENTWISE.get(name, _OTHER_ELEMENTWISE) * (1.3 if training else 1)
+        by_row += cycles * math.ceil(units / lanes) + _SOFTMAX_ROW * (name == "softmax")
+        narrow += cycles * units / lanes
+    return narrow / by_row, per_block / by_row

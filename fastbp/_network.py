@@ -69,7 +69,7 @@ class Network:
 
     @functools.cached_property
     def _entries(self) -> Entries:
-        return entries_for(self._plan)
+        return entries_for(self._plan, self._model)
 
     @functools.cached_property
     def _handle(self) -> Handle:

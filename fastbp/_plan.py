@@ -11,11 +11,11 @@ from fastbp._layers import Dense, Layer
 from fastbp._machine import MEMORY
 from fastbp._native.records import address_of, aligned_zeros
 from fastbp._native.target import Precision
-from fastbp._tables import NO_FLOOR, Buffer, Gates, Model, Piece, Product, Stage
+from fastbp._tables import NO_FLOOR, Buffer, Gates, Model, NarrowCost, Piece, Product, Stage
 
 MOST_PARAMETERS = 2**28  # with their padding they can still be counted in 32 bits
 PIECE_ROWS = 96  # a multiple of every tile's height and every vector's length
-ONES = Buffer(0, 1, 0)  # a workspace's first number is 1, so a bias's gradient is a product like the others
+ONES = Buffer(0, 1, 0)  # stands for `Model.ones`, so that a bias's gradient is a product like the others
 
 
 class PublicArray(NamedTuple):
@@ -84,6 +84,8 @@ class Plan:
         self.pieces = (Piece * len(builder.pieces))(*builder.pieces)
         self.places = np.concatenate(builder.places, axis=None, dtype=np.int32)
         self.zeros = aligned_zeros(max(builder.widest, _costs.MOST_NARROW_ROWS), np.float64)
+        self.ones = aligned_zeros(2 * _costs.MOST_NARROW_ROWS, precision.name)
+        self.ones.fill(1)
 
         inner = len(layers)
         for stage in self.stages[: len(layers)]:
@@ -94,14 +96,10 @@ class Plan:
         model.parameter_count, model.memory_limit = count, MEMORY
         model.stages, model.stage_count = address_of(self.stages), len(layers)
         model.pieces, model.piece_count = address_of(self.pieces), len(self.pieces)
-        model.places, model.zeros = address_of(self.places), address_of(self.zeros)
-        if not model.state_size:
-            sizes, softmax = (
-                [inputs, *(one.units for one in layers)],
-                builder.stages[-1].activation == activations.SOFTMAX,
-            )
-            model.narrow_to_predict = _costs.fewest_rows_for_narrow_blocks(sizes, softmax, precision, training=False)
-            model.narrow_to_train = _costs.fewest_rows_for_narrow_blocks(sizes, softmax, precision, training=True)
+        model.places, model.zeros, model.ones = map(address_of, (self.places, self.zeros, self.ones))
+        work = (builder.products, builder.maps, inputs + model.outputs, precision)
+        model.narrow_prediction = NarrowCost(*_costs.narrow_cost(*work, training=False))
+        model.narrow_training = NarrowCost(*_costs.narrow_cost(*work, training=True))
         self.linked = False  # whether the stages have their cells' kernels yet
 
 
@@ -115,8 +113,9 @@ class _Builder:
         self.inner: list[Stage] = []
         self.pieces: list[Piece] = []
         self.places: list[np.ndarray] = []
-        self.width = self.widest = precision.lanes  # the first number is the 1 of ONES
-        self.delta_width = 0
+        self.products: list[_costs.Matmul] = []
+        self.maps: list[_costs.Elementwise] = []
+        self.width = self.widest = self.delta_width = 0
 
         x, dx = self.buffer(inputs), self.delta_buffer(inputs)
         model.x, model.dx = x, dx
@@ -186,7 +185,9 @@ class _Builder:
     def weigh_inputs(self, stage: Stage, columns: np.ndarray, mirrored: bool) -> np.ndarray:
         """The weights from a stage's inputs to these columns of its sums. Returns where they are."""
         x, fed = stage.inputs, int(columns.max()) + 1
-        if not _costs.flips(x.columns, fed, self.precision):
+        flipped = _costs.flips(x.columns, fed, self.precision)
+        self.products.append(_costs.Matmul(x.columns, fed, flipped, 2 + mirrored))
+        if not flipped:
             stage.product = self.matrix(x, stage.d_sums, fed, mirrored=mirrored)
             return self.locate(stage.product, columns)
         stage.product = self.matrix(Buffer(stage.d_sums.at, fed, stage.d_sums.stride), x, x.columns)
@@ -211,6 +212,7 @@ class _Builder:
         stage = Stage(activation=activations.NAMES.index(layer.activation), gain=layer.gain, floor=NO_FLOOR)
         stage.inputs, stage.d_inputs = x, dx
         stage.sums = stage.outputs = self.buffer(layer.units)
+        self.maps.append(_costs.Elementwise(layer.units, layer.activation))
         for_entropy = is_output and layer.activation in ("sigmoid", "softmax")
         if for_entropy or activations.ELEMENTWISE[layer.activation].keeps_sums:
             stage.outputs = self.buffer(layer.units)
@@ -222,6 +224,7 @@ class _Builder:
         stage.inputs, stage.d_inputs = x, dx
         padded, gates = self.precision.padded, self.place_gates(cell, x.columns, layer.units)
         stage.gates, columns = gates, layer.units
+        self.maps.append(_costs.Elementwise(layer.units, cell.name if cell.sums > 1 else layer.activation))
         if cell.sums > 1:  # up to the end of the last vector that the state's product writes
             columns = gates.first + min(cell.hidden_gates) * gates.pitch + padded(len(cell.hidden_gates) * gates.pitch)
         room = padded(columns) + (cell.saved - cell.sums) * padded(layer.units)
@@ -261,6 +264,7 @@ class _Builder:
         head.hidden_column = start = int(hidden_gates.min())
         from_inputs = self.weigh_inputs(head, gates, mirrored)
         head.hidden = self.matrix(head.state, head.d_sums, int(hidden_gates.max()) + 1 - start, start, True)
+        self.products.append(_costs.Matmul(layer.units, head.hidden.columns, False, 3))
         head.bias = self.matrix(ONES, head.d_sums, head.sums.columns).at
         weights = [from_inputs, self.locate(head.hidden, hidden_gates - start)]
         self.places += [np.hstack(weights[::-1])] if is_chain else weights  # f takes [h, x]

@@ -88,6 +88,13 @@ class Rescaling(Record):
     reciprocal: Doubles
 
 
+class NarrowCost(Record):
+    """Of the layout with samples in the lanes, in rows laid out the ordinary way."""
+
+    row: float
+    block: float
+
+
 class Model(Record):
     inputs: int
     outputs: int
@@ -103,9 +110,8 @@ class Model(Record):
     size: int  # of the parameters with their padding
     mirror_size: int
     places: Pointer[Int32]  # where each public parameter is among the padded ones
-    # The fewest samples in a block at which `narrow_blocks` is the quicker way, or 0 if it never is.
-    narrow_to_predict: int
-    narrow_to_train: int
+    narrow_prediction: NarrowCost
+    narrow_training: NarrowCost
     forward_width: int  # of a workspace's row, without deltas
     width: int
     x: Buffer
@@ -117,9 +123,11 @@ class Model(Record):
     targets: Buffer
     row_weights: Buffer
     zeros: Reals  # as long as the widest row, even when read as doubles
+    ones: Reals  # one for each row of a block
     memory_limit: int
     # The rest differs between networks with the same layers.
     weights: Reals
+    run_sequence_block: int  # that kernel, if the network is recurrent
     input_units: Rescaling
     output_units: Rescaling
     as_built: int  # never trained, scaled or given weights, so `fastbp.fit` may standardize it

@@ -206,5 +206,4 @@ def test_a_narrow_classifier_with_weights_and_missing_targets(dtype, samples, fo
     x, noise = random_data(net, (samples,))
     y = noise.argmax(1).astype(float) if form == "labels" else np.exp(noise) / np.exp(noise).sum(1, keepdims=True)
     y.flat[::7] = np.nan
-    assert 0 < net._model.narrow_to_train <= samples
     assert_gradient_matches(net, x, y, np.linspace(0, 2, samples))

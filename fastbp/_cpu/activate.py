@@ -53,7 +53,7 @@ def _softmax(e: Emitter, gain: Value, sums: Any, outputs: Any) -> None:
 
 
 @primitive()
-def softmax_columns(e: Emitter, gain: Value, sums: Any, outputs: Any) -> None:
+def _softmax_columns(e: Emitter, gain: Value, sums: Any, outputs: Any) -> None:
     """The same where each sample is a column, so that nothing is summed across a vector."""
     xp = VectorMath(e)
     with e.loop(0, sums.columns, e.lanes) as column:
@@ -113,6 +113,11 @@ def _activate_rows(stage: Stage, sums: Matrix, outputs: Reals) -> None:
 def _activate_row(stage: Stage, sums: Reals, outputs: Reals) -> None:
     units = stage.outputs.columns
     _activate(stage.activation, stage.gain, Matrix(sums, 1, units, 0), Matrix(outputs, 1, units, 0))
+
+
+@kernel
+def softmax_columns(stage: Stage, sums: Matrix, outputs: Reals) -> None:
+    _softmax_columns(stage.gain, sums, Matrix(outputs, sums.rows, sums.columns, sums.stride))
 
 
 @kernel

@@ -11,17 +11,15 @@ from fastbp._cpu.dense_blocks import (
     run_dense_block,
     samples_in,
 )
-from fastbp._cpu.job import DIFFERENTIATE, GROUP_ROWS, PREDICT, SHARED_SIZE, Job, add_scores, first_spare
+from fastbp._cpu.job import DIFFERENTIATE, GROUP_ROWS, PREDICT, SHARED_SIZE, Job, add_scores, first_spare, narrow_pays
 from fastbp._cpu.layers import mirror_piece
 from fastbp._cpu.matrix import Matrix, map_vectors
-from fastbp._cpu.narrow_blocks import is_narrow, run_narrow_block
-from fastbp._cpu.sequence_blocks import run_sequence_block
 from fastbp._cpu.sources import Source, locate, read_number, write_number
 from fastbp._cpu.team import share
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter
 from fastbp._native.records import NULL, Reals
-from fastbp._native.system import address, address_of_kernel, copy_bytes, pieces_of, size_of, smaller
+from fastbp._native.system import address, address_of_kernel, copy_bytes, padded, pieces_of, size_of, smaller
 from fastbp._tables import Piece
 
 MIRRORED_ROWS = 6  # for fewer, dot products with the weights as they lie are quicker
@@ -57,7 +55,7 @@ def _mirror(job: Job, index: int, thread: int) -> None:
 
 _ADD_SPARES, _MIRROR = address_of_kernel(_add_spare_gradients), address_of_kernel(_mirror)
 _PART, _PIECE = address_of_kernel(propagate_part), address_of_kernel(differentiate_piece)
-_DENSE, _NARROW, _SEQUENCES = map(address_of_kernel, (run_dense_block, run_narrow_block, run_sequence_block))
+_DENSE = address_of_kernel(run_dense_block)
 
 
 @inline
@@ -68,13 +66,14 @@ def _has_many_rows(job: Job) -> bool:
 @kernel
 def run_blocks(job: Job) -> None:
     job.loss_sum = job.weight_sum = job.targets = 0.0
-    narrow = is_narrow(job)
+    blocks, job.first_block = 1 if job.count <= job.block_size else pieces_of(job.count, job.block_size), 0
+    is_dense = not job.model.state_size
+    job.is_narrow = is_dense and job.may_be_narrow != 0 and narrow_pays(job, job.count, padded(job.count), blocks)
     job.mirror = NULL
-    if job.goal == DIFFERENTIATE and job.model.mirror_size and not narrow and _has_many_rows(job):
+    if job.goal == DIFFERENTIATE and job.model.mirror_size and not job.is_narrow and _has_many_rows(job):
         job.mirror = job.mirror_room
         share_pieces(job, _MIRROR(), address(job))
-    run_block = _SEQUENCES() if job.model.state_size else _NARROW() if narrow else _DENSE()
-    blocks, job.first_block = 1 if job.count <= job.block_size else pieces_of(job.count, job.block_size), 0
+    run_block = _DENSE() if is_dense else job.model.run_sequence_block
     while job.first_block < blocks and job.count:
         tasks = smaller(job.wave, blocks - job.first_block)
         if job.cooperative:

@@ -10,10 +10,10 @@ from fastbp._cpu.job import (
     put_partial,
     workspace_of,
 )
-from fastbp._cpu.layers import Rows, piece_gradient, view, weight_gradients
-from fastbp._cpu.matrix import Column
+from fastbp._cpu.layers import piece_gradient, weight_gradients
 from fastbp._cpu.passes import backward, backward_rows, forward, forward_rows, no_steps, score
 from fastbp._cpu.sources import Picks, Source, picked
+from fastbp._cpu.workspace import Rows, one_row, other_rows, view
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Reals
 from fastbp._native.system import as_ints, as_reals, larger, pieces_of, prefetch, smaller
@@ -24,7 +24,7 @@ CACHED_NUMBERS = 100_000  # fewer stay in the level-2 cache
 
 
 @inline
-def samples(job: Job, source: Source, first: int) -> Picks:
+def _samples(job: Job, source: Source, first: int) -> Picks:
     place = job.first + first
     if job.order:
         return Picks(source.kind, source.address, source.step_stride, job.order + place, source.column_stride)
@@ -33,16 +33,16 @@ def samples(job: Job, source: Source, first: int) -> Picks:
 
 
 @inline
-def _weights(job: Job, rows: Rows) -> Column:
-    return Column(view(rows, job.model.row_weights).data, 1) if job.data.weights.kind else Column(rows.memory, 0)
+def _weights(job: Job, rows: Rows) -> Reals:
+    return view(rows, job.model.row_weights).data if job.data.weights.kind else job.model.ones
 
 
 @inline
-def prefetch_following(job: Job, first: int, count: int) -> None:
+def _prefetch_following(job: Job, first: int, count: int) -> None:
     """Shuffled samples are cache misses that no processor can foresee, so ask for the next ones early."""
     data, start = job.data, first + larger(count, PREFETCH_DISTANCE)
     if job.order and data.total * (job.model.inputs + job.model.outputs) > CACHED_NUMBERS:
-        x, y = samples(job, data.x, 0), samples(job, data.y, 0)
+        x, y = _samples(job, data.x, 0), _samples(job, data.y, 0)
         for place in range(start, smaller(start + count, data.total - job.first)):
             prefetch(picked(x, place))
             prefetch(picked(y, place))
@@ -51,18 +51,18 @@ def prefetch_following(job: Job, first: int, count: int) -> None:
 @inline
 def _gather(job: Job, rows: Rows, first: int) -> None:
     model, data = job.model, job.data
-    read_inputs(model, samples(job, data.x, first), data.is_scaled, rows)
+    read_inputs(model, _samples(job, data.x, first), data.is_scaled, rows)
     if job.goal != PREDICT:
-        read_targets(model, data, samples(job, data.y, first), job.loss, rows)
+        read_targets(model, data, _samples(job, data.y, first), job.loss, rows)
         if data.weights.kind:
-            read_weights(model, data, samples(job, data.weights, first), rows)
-    prefetch_following(job, first, rows.total)
+            read_weights(model, data, _samples(job, data.weights, first), rows)
+    _prefetch_following(job, first, rows.total)
 
 
 @kernel
 def differentiate_sample(job: Job) -> None:
     """A batch of one. Everything is inlined, so no loop over rows is left."""
-    model, rows = job.model, Rows(as_reals(job.workspaces), 1, 0, 1, True)
+    model, rows = job.model, one_row(as_reals(job.workspaces), 1, 0)
     _gather(job, rows, 0)
     forward(model, rows, no_steps())
     job.loss_sum, job.weight_sum, job.targets = score(model, rows, _weights(job, rows), job.loss, True)
@@ -74,21 +74,21 @@ def differentiate_sample(job: Job) -> None:
 @kernel
 def _propagate(job: Job, rows: Rows, first: int, task: int, group: int) -> None:
     """Everything but the weight gradients, for samples from `first`. Each `group` rows leave a partial score."""
-    model, out = job.model, job.data.out
+    model, out, rows = job.model, job.data.out, other_rows(rows, rows.first, rows.total)
     _gather(job, rows, first)
     forward_rows(model, rows, no_steps())
     if job.goal == PREDICT:
-        write_outputs(model, rows, samples(job, out, first))
+        write_outputs(model, rows, _samples(job, out, first))
         return
     done = 0
     while done < rows.total:
-        part = Rows(rows.memory, rows.capacity, rows.first + done, smaller(group, rows.total - done), False)
+        part = other_rows(rows, rows.first + done, smaller(group, rows.total - done))
         put_partial(job, task, score(model, part, _weights(job, part), job.loss, job.goal == DIFFERENTIATE))
         done, task = done + group, task + 1
     if job.goal == DIFFERENTIATE:
         backward_rows(model, job.mirror, rows, no_steps(), job.loss, out.kind != 0)
         if out.kind:
-            write_input_deltas(model, rows, samples(job, out, first))
+            write_input_deltas(model, rows, _samples(job, out, first))
 
 
 @inline
@@ -99,7 +99,7 @@ def samples_in(job: Job, block: int) -> int:
 @kernel
 def run_dense_block(job: Job, task: int, thread: int) -> None:
     block = job.first_block + task
-    rows = Rows(workspace_of(job, task, thread), job.capacity, 0, samples_in(job, block), False)
+    rows = Rows(workspace_of(job, task, thread), job.capacity, 0, samples_in(job, block), False, job.is_narrow != 0)
     _propagate(job, rows, block * job.block_size, task, rows.total)
     if job.goal == DIFFERENTIATE:
         weight_gradients(job.model, rows, gradient_of(job, task), task == 0 and block > 0)
@@ -117,21 +117,19 @@ def propagate_part(job: Job, part: int, thread: int) -> None:
     groups = pieces_of(total, GROUP_ROWS)
     group = groups * part // parts
     start, stop = group * GROUP_ROWS, smaller(groups * (part + 1) // parts * GROUP_ROWS, total)
-    rows = Rows(as_reals(job.workspaces), job.capacity, start, stop - start, False)
+    rows = Rows(as_reals(job.workspaces), job.capacity, start, stop - start, False, False)
     _propagate(job, rows, job.first_block * job.block_size + start, group, GROUP_ROWS)
 
 
 @kernel
 def differentiate_piece(job: Job, index: int, thread: int) -> None:
     """One piece's gradient over all the rows of that block."""
-    rows, piece = (
-        Rows(as_reals(job.workspaces), job.capacity, 0, samples_in(job, job.first_block), False),
-        job.model.pieces[index],
-    )
+    rows = Rows(as_reals(job.workspaces), job.capacity, 0, samples_in(job, job.first_block), False, False)
+    piece = job.model.pieces[index]
     piece_gradient(job.model, piece, rows, job.gradient + piece.at, job.first_block > 0)
 
 
 @inline
 def deferred_gradient(job: Job, piece: Piece, out: Reals) -> None:
-    rows = Rows(as_reals(job.workspaces), 1 if job.count == 1 else job.capacity, 0, job.count, job.count == 1)
+    rows = Rows(as_reals(job.workspaces), 1 if job.count == 1 else job.capacity, 0, job.count, job.count == 1, False)
     piece_gradient(job.model, piece, rows, out, False)

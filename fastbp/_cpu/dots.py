@@ -8,7 +8,7 @@ from fastbp._native import target
 from fastbp._native.compiler import Kernel, inline, primitive
 from fastbp._native.emitter import INT, Emitter, Value, Variable
 from fastbp._native.records import Reals
-from fastbp._native.system import lanes, panel, smaller
+from fastbp._native.system import lanes, smaller
 
 TILE_COLUMNS = 4
 TILE_ROWS = 4 if len(target.SHAPE.tile_rows) > 2 else 2  # for 32 registers, and for 16
@@ -29,17 +29,17 @@ def _sum_each(e: Emitter, vectors: list[Value]) -> Value:
 
 
 def _dot_tile(e: Emitter, rows: list[Value], w: Any, first: Value, group: int, is_one_panel: int) -> list[Value]:
-    """For each of `rows`, its products with `group` rows of w. `w.stride` is the width of w's panels."""
+    """For each of `rows`, its products with `group` rows of w. A stride of 0 says that w is in panels."""
     depth, tile = e.padded(w.columns), [[Variable(e.vector(0)) for _ in range(group)] for _ in rows]
-    with nullcontext(0) if is_one_panel else e.loop(0, depth, w.stride) as column:
-        width = depth if is_one_panel else e.minimum(depth - column, w.stride)
+    most = e.where(w.stride == 0, e.integer(e.panel), depth)
+    with nullcontext(0) if is_one_panel else e.loop(0, depth, most) as column:
+        width = depth if is_one_panel else e.minimum(depth - column, most)
+        pitch = e.where(w.stride == 0, width, w.stride)
         with e.loop(0, width, e.lanes) as k:
-            vectors, weights = (
-                [e.load(row + column + k) for row in rows],
-                w.data + (column * w.rows + first * width + k),
-            )
+            vectors = [e.load(row + column + k) for row in rows]
+            weights = w.data + (column * w.rows + first * pitch + k)
             for totals in zip(*tile, strict=True):
-                other, weights = e.load(weights), weights + width
+                other, weights = e.load(weights), weights + pitch
                 for total, vector in zip(totals, vectors, strict=True):
                     total.value += vector * other
     return [_sum_each(e, [total.value for total in sums]) for sums in tile]
@@ -70,12 +70,12 @@ def _rows_kernel(group: int) -> Kernel[Any, None]:
 def _row_kernel(group: int) -> Kernel[Any, None]:
     @primitive()
     def tile(e: Emitter, x: Value, w: Any, first: Value, start: Value, out: Value) -> None:
-        for is_one_panel in e.cases((w.columns <= w.stride).cast(INT), (1, 0)):
+        for is_one_panel in e.cases((w.columns <= e.panel).cast(INT), (1, 0)):
             (sums,), before = _dot_tile(e, [x], w, first, group, is_one_panel), e.load(start + first)
             e.store(out + first, e.where(e.first_lanes(w.rows - first), before + sums, before))
 
     def dot_row(x: Reals, w: Panels, first: int, start: Reals, out: Reals) -> None:
-        tile(x, Matrix(w.data, w.rows, w.columns, panel()), first, start, out)
+        tile(x, Matrix(w.data, w.rows, w.columns, 0), first, start, out)
 
     return Kernel(dot_row, f"_{group}")
 
@@ -115,4 +115,4 @@ def multiply_transposed(x: Matrix, w: Panels, start: Matrix, out: Matrix, single
             _dot_row(w.rows - first, x.data, w, first, start.data, out.data)
             first += lanes()
     else:
-        multiply_by_rows_of(x, Matrix(w.data, w.rows, w.columns, panel()), start, out)
+        multiply_by_rows_of(x, Matrix(w.data, w.rows, w.columns, 0), start, out)

@@ -7,6 +7,7 @@ from typing import Any
 from fastbp import _faults
 from fastbp._cpu import batch_calls, epochs, parameters, sample_calls, stream
 from fastbp._cpu.job import MAY_ASK_FOR_TEAM
+from fastbp._cpu.sequence_blocks import run_sequence_block
 from fastbp._cpu.team import team_of
 from fastbp._cpu.time_loop import cell_kernels
 from fastbp._machine import usable_cores
@@ -14,6 +15,7 @@ from fastbp._native.bridge import builtin
 from fastbp._native.compiler import Kernel
 from fastbp._native.target import Precision
 from fastbp._plan import Plan
+from fastbp._tables import Model
 
 NETWORK_ENTRIES: dict[str, Kernel[Any, int]] = {
     "step": sample_calls.step,
@@ -57,7 +59,7 @@ class Entries:
 _entries_in = functools.cache(Entries)
 
 
-def entries_for(plan: Plan) -> Entries:
+def entries_for(plan: Plan, model: Model) -> Entries:
     """The entries, once the plan's recurrent stages know their cells' kernels."""
     if not plan.linked:
         for stage, cell in zip(plan.stages, plan.cells, strict=False):
@@ -65,6 +67,8 @@ def entries_for(plan: Plan) -> Entries:
                 kernels = cell_kernels(cell, stage.inner_count > 0)
                 stage.unfold, stage.fold = (one.address(plan.precision) for one in kernels)
         plan.linked = True
+    if model.state_size:  # by address, so that a dense network does not wait for it to compile
+        model.run_sequence_block = run_sequence_block.address(plan.precision)
     return _entries_in(plan.precision)
 
 

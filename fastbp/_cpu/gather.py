@@ -1,10 +1,12 @@
 """Moving inputs, targets and states between the caller's arrays and a workspace."""
 
 import math
+from typing import Any
 
+from fastbp._costs import MOST_NARROW_ROWS
 from fastbp._cpu.binding import Data
-from fastbp._cpu.layers import Rows, view
-from fastbp._cpu.matrix import Matrix, column_range, fill, row_range
+from fastbp._cpu.columns import read_columns, write_columns
+from fastbp._cpu.matrix import Matrix, fill, row_range
 from fastbp._cpu.sources import (
     Picks,
     Units,
@@ -18,36 +20,46 @@ from fastbp._cpu.sources import (
     write,
     write_rows,
 )
+from fastbp._cpu.workspace import Rows, unit_range, view
 from fastbp._formulas.losses import CROSS_ENTROPY, GIVEN
-from fastbp._native.compiler import inline, kernel
-from fastbp._native.system import as_doubles, padded, smaller
+from fastbp._native.compiler import inline, kernel, primitive
+from fastbp._native.emitter import Emitter, Value, Variable
+from fastbp._native.records import offset_of
+from fastbp._native.system import address, as_doubles, padded, smaller
 from fastbp._tables import Model, Rescaling
+
+FEWEST_VECTOR_WEIGHTS = 12
+_FACTOR_AT = offset_of(Data, "weight_factor")
 
 
 @inline
-def _read(picks: Picks, units: Units, out: Matrix, single: bool) -> None:
-    if single:
+def _read(picks: Picks, units: Units, out: Matrix, rows: Rows) -> None:
+    if rows.single:
         read(picks, units, out)
+    elif rows.narrow:
+        read_columns(picks, units, out)
     else:
         read_rows(picks, units, out)
 
 
 @inline
-def _write(matrix: Matrix, units: Units, picks: Picks, single: bool) -> None:
-    if single:
+def _write(matrix: Matrix, units: Units, picks: Picks, rows: Rows) -> None:
+    if rows.single:
         write(matrix, units, picks)
+    elif rows.narrow:
+        write_columns(matrix, units, picks)
     else:
         write_rows(matrix, units, picks)
 
 
 @inline
 def read_inputs(model: Model, picks: Picks, is_scaled: int, rows: Rows) -> None:
-    _read(picks, same_units() if is_scaled else to_scaled(model.input_units), view(rows, model.x), rows.single)
+    _read(picks, same_units() if is_scaled else to_scaled(model.input_units), view(rows, model.x), rows)
 
 
 @inline
 def write_outputs(model: Model, rows: Rows, picks: Picks) -> None:
-    _write(view(rows, model.y), to_physical(model.output_units), picks, rows.single)
+    _write(view(rows, model.y), to_physical(model.output_units), picks, rows)
 
 
 @inline
@@ -59,7 +71,7 @@ def _delta_units(model: Model, rescaling: Rescaling, reciprocal: bool) -> Units:
 
 @inline
 def write_input_deltas(model: Model, rows: Rows, picks: Picks) -> None:
-    write_rows(view(rows, model.dx), _delta_units(model, model.input_units, True), picks)
+    _write(view(rows, model.dx), _delta_units(model, model.input_units, True), picks, rows)
 
 
 @kernel
@@ -84,26 +96,45 @@ def _read_classes(picks: Picks, labels: int, targets: Matrix) -> None:
             fill(row, math.nan)
 
 
+@primitive()
+def _to_distributions(e: Emitter, labels: Value, targets: Any) -> None:
+    """Spread class numbers in the first row over all rows, or a NaN anywhere in a column over all of it."""
+    with e.loop(0, targets.columns, e.lanes) as column:
+        label, missing = e.load(targets.data + column), Variable(e.vector(0))
+        with e.loop(0, e.where(labels != 0, 1, targets.rows)) as row:
+            missing.value += e.load(targets.data + row * targets.stride + column) * 0
+        with e.loop(0, targets.rows) as row:
+            place = targets.data + row * targets.stride + column
+            e.store(place, e.where(labels != 0, e.where(label == row, 1, 0), e.load(place)) + missing.value)
+
+
+@kernel
+def _read_class_columns(picks: Picks, labels: int, targets: Matrix) -> None:
+    read_columns(picks, same_units(), row_range(targets, 0, 1) if labels else targets)
+    _to_distributions(labels, targets)
+
+
 @inline
 def read_targets(model: Model, data: Data, picks: Picks, loss: int, rows: Rows) -> None:
     targets = view(rows, model.targets)
-    if loss == CROSS_ENTROPY:
+    if loss != CROSS_ENTROPY:
+        units = same_units() if data.is_scaled else to_scaled(model.output_units)
+        _read(picks, _delta_units(model, model.output_units, False) if loss == GIVEN else units, targets, rows)
+    elif rows.narrow:
+        _read_class_columns(picks, data.labels, targets)
+    else:
         _read_classes(picks, data.labels, targets)
-        return
-    units = same_units() if data.is_scaled else to_scaled(model.output_units)
-    _read(
-        picks,
-        _delta_units(model, model.output_units, False) if loss == GIVEN else units,
-        targets,
-        rows.single,
-    )
 
 
 @inline
 def read_weights(model: Model, data: Data, picks: Picks, rows: Rows) -> None:
     weights = view(rows, model.row_weights).data
-    for row in range(rows.total):
-        weights[row] = read_number(picks.kind, picked(picks, row)) * data.weight_factor
+    if rows.total < FEWEST_VECTOR_WEIGHTS or rows.total > MOST_NARROW_ROWS:
+        for row in range(rows.total):
+            weights[row] = read_number(picks.kind, picked(picks, row)) * data.weight_factor
+    else:
+        units = Units(as_doubles(model.zeros), as_doubles(address(data) + _FACTOR_AT))
+        read_columns(picks, units, Matrix(weights, 1, rows.total, 0))
 
 
 @inline
@@ -111,14 +142,14 @@ def move_states(model: Model, picks: Picks, rows: Rows, outward: bool) -> None:
     """Copy the picked states into the layers' carries, or back out. A single step needs no carry."""
     for index in range(model.stage_count):
         stage = model.stages[index]
-        carry = view(rows, stage.state if rows.single else stage.carry)
-        is_whole = carry.columns == padded(carry.columns)  # then no padding parts the sections
-        columns = stage.sections * carry.columns if is_whole else carry.columns
+        carry, units = view(rows, stage.state if rows.single else stage.carry), stage.carry.columns
+        is_whole = units == padded(units)  # then no padding parts the sections
+        columns = stage.sections * units if is_whole else units
         for section in range(smaller(stage.sections, 1) if is_whole else stage.sections):
             start = picks.address + (stage.state_at + section * columns) * picks.column_stride
             outside = Picks(picks.kind, start, picks.stride, picks.indices, picks.column_stride)
-            inside = column_range(carry, section * padded(columns), columns)
+            inside = unit_range(rows, carry, section * padded(columns), columns)
             if outward:
-                _write(inside, same_units(), outside, rows.single)
+                _write(inside, same_units(), outside, rows)
             else:
-                _read(outside, same_units(), inside, rows.single)
+                _read(outside, same_units(), inside, rows)

@@ -9,6 +9,8 @@ from fastbp._cpu.binding import Data
 from fastbp._cpu.passes import Score
 from fastbp._cpu.sources import Source
 from fastbp._cpu.team import MOST_THREADS, Team
+from fastbp._formulas.activations import SOFTMAX
+from fastbp._formulas.losses import CROSS_ENTROPY
 from fastbp._native.bridge import FLOAT64, Call, refuse
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import ALIGNMENT, NULL, Address, Doubles, Ints, Reals, Record, Ref
@@ -22,6 +24,7 @@ from fastbp._native.system import (
     lanes,
     larger,
     padded,
+    panel,
     pieces_of,
     size_of,
     smaller,
@@ -30,7 +33,10 @@ from fastbp._tables import Model
 
 PREDICT, EVALUATE, DIFFERENTIATE = range(3)
 
-SPAN_ROWS = 128  # steps × sequences that go through all the layers together, while they are in cache
+SPAN_ROWS = MOST_NARROW_ROWS  # steps × sequences that go through all the layers together, while they are in cache
+ADDRESS_ROOM, LANE_TABLES = SPAN_ROWS + 16, 4  # a table of addresses may be overrun by a vector
+FEWEST_NARROW_LANES = 4  # fewer wait on latency in either layout
+MOST_NARROW_STEPS = 2**14  # to unfold; the idle rows of longer sequences could take much memory
 GROUP_ROWS = 16  # threads that work on one block split it at multiples of this
 SHARED_SIZE = 8192  # parameters; work on fewer is quicker than handing it to another core
 LARGE_SIZE = 65536  # parameters; more cost too much to stream for a few rows, or to copy for each block
@@ -62,6 +68,7 @@ class Job(Record):
     state_in: Source  # absent means zeros
     state_out: Source
     defers_gradient: int  # the optimiser will form each piece's gradient as it needs it, while it is in cache
+    is_narrow: int  # for a dense network; each block of sequences chooses for itself
     # Its score.
     loss_sum: float
     weight_sum: float
@@ -74,6 +81,7 @@ class Job(Record):
     reserved_goal: int
     threads: int
     block_size: int  # samples or lanes
+    may_be_narrow: int  # the workspaces have room for that layout
     cooperative: int  # threads split each block's rows, then its parameters, in place of taking whole blocks
     wave: int  # blocks that are offered to the threads at once
     first_block: int  # of the wave in hand
@@ -117,18 +125,44 @@ def _is_cooperative(model: Model, goal: int, items: int) -> bool:
 
 
 @inline
-def _block_size(model: Model, goal: int, items: int, longest: int) -> int:
+def narrow_pays(job: Job, rows: int, padded_rows: int, blocks: int) -> bool:
+    cost = job.model.narrow_training if job.goal == DIFFERENTIATE else job.model.narrow_prediction
+    return padded_rows * cost.row + blocks * cost.block < rows
+
+
+@inline
+def span_rows(job: Job, narrow: bool) -> int:
+    return SPAN_ROWS
+
+
+@inline
+def _may_be_narrow(job: Job, items: int, longest: int) -> bool:
+    model = job.model
+    if job.goal == DIFFERENTIATE:
+        # Only the cross-entropy spares softmax its backward pass, which has no narrow form.
+        if model.stages[model.stage_count - 1].activation == SOFTMAX and job.loss != CROSS_ENTROPY:
+            return False
+        if longest > MOST_NARROW_STEPS or _is_cooperative(model, job.goal, items):
+            return False
+    rows = smaller(items, SPAN_ROWS)
+    if model.state_size:
+        return rows >= FEWEST_NARROW_LANES and narrow_pays(job, rows, padded(rows), 0)
+    return narrow_pays(job, rows, padded(rows), 1)
+
+
+@kernel
+def _block_size(job: Job, items: int, longest: int) -> int:
+    model, narrow = job.model, _may_be_narrow(job, items, longest)
     if not model.state_size:
-        if _is_cooperative(model, goal, items):
+        if _is_cooperative(model, job.goal, items):
             return smaller(items, 2 * SPAN_ROWS)
-        if model.narrow_to_train if goal == DIFFERENTIATE else model.narrow_to_predict:
-            return smaller(items, MOST_NARROW_ROWS)
-        return smaller(items, SPAN_ROWS if model.size >= SHARED_SIZE else SPAN_ROWS // 2)
-    most = 32 if model.size >= LARGE_SIZE else 16
-    if cycles(model, items, goal) * longest < 2 * CYCLES_PER_WAITING_THREAD:
+        return smaller(items, SPAN_ROWS if narrow or model.size >= SHARED_SIZE else SPAN_ROWS // 2)
+    most = panel() if narrow else 32 if model.size >= LARGE_SIZE else 16
+    if cycles(model, items, job.goal) * longest < 2 * CYCLES_PER_WAITING_THREAD:
         return smaller(items, most)
     blocks = 2 * pieces_of(items, 2 * most)  # equal, and an even number, so that threads finish together
-    return smaller(larger(pieces_of(items, blocks), 4), items)
+    size = larger(pieces_of(items, blocks), 4)
+    return smaller(padded(size) if narrow else size, items)
 
 
 @kernel
@@ -139,7 +173,7 @@ def ask_for_team(call: Call, job: Job, items: int, longest: int, rows: int, cycl
         model = job.model
         threads = int(smaller(cycles(model, rows, job.goal) / cycles_per_thread, float(MOST_THREADS)))
         if threads > 1 and not _is_cooperative(model, job.goal, items):
-            threads = smaller(threads, pieces_of(items, _block_size(model, job.goal, items, longest)))
+            threads = smaller(threads, pieces_of(items, _block_size(job, items, longest)))
         threads = larger(threads, int(smaller(rows * job.row_cycles / cycles_per_thread, float(job.row_threads))))
         if threads > 1:
             return refuse(call, faults.WANTS_TEAM, faults.X, threads, 0, 0)
@@ -155,13 +189,16 @@ def _take(job: Job, size: int) -> Address:
 @kernel
 def _reserve(call: Call, job: Job, items: int, longest: int, total: int, threads: int) -> int:
     model, training = job.model, job.goal == DIFFERENTIATE
-    block = _block_size(model, job.goal, items, longest)
+    block = _block_size(job, items, longest)
     blocks, cooperative = pieces_of(items, block), _is_cooperative(model, job.goal, items)
-    capacity, indices = float(padded(block) if block > 1 else 1), 0.0  # a narrow block pads its samples
+    narrow, capacity, indices = _may_be_narrow(job, items, longest), float(block), 0.0
     if model.state_size:
-        steps = float(longest if training else smaller(longest, SPAN_ROWS))
-        capacity = smaller(block * steps, float(total if training else SPAN_ROWS)) + block
-        indices = SPAN_ROWS + steps + 2.0
+        steps, running = float(longest if training else smaller(longest, SPAN_ROWS)), padded(block) if narrow else block
+        capacity = running * steps if narrow else smaller(running * steps, float(total))
+        capacity = (capacity if training else smaller(capacity, float(SPAN_ROWS))) + running
+        indices = (1 + LANE_TABLES) * ADDRESS_ROOM + steps + 2.0
+    if narrow:  # an odd number of vectors, so that the rows of a matrix spread over the cache, and one to spare
+        capacity = float((pieces_of(int(capacity), lanes()) + 1 | 1) * lanes())
     job.width = model.width if training else model.forward_width
     workspace = capacity * job.width * itemsize() + 8.0 * indices  # in floats, which cannot overflow
     parameters = model.size * itemsize() if training else 0
@@ -188,14 +225,13 @@ def _reserve(call: Call, job: Job, items: int, longest: int, total: int, threads
         job.memory, job.memory_size = memory, int(size)
 
     job.threads, job.block_size, job.cooperative, job.wave = threads, block, cooperative, wave
+    job.may_be_narrow = narrow
     job.capacity, job.workspace_size, job.workspaces = int(capacity), align(int(workspace)), align(job.memory)
     job.gradient, job.mirror_room = _take(job, parameters), _take(job, mirror)
     job.spare_gradients, job.partials = _take(job, spares * parameters), _take(job, 24 * tasks)
     job.lanes = _take(job, items * size_of(Lane) if model.state_size else 0)
     job.states.kind, job.states.address = FLOAT64, _take(job, items * model.state_size * 8)
     job.states.sequence_stride, job.states.column_stride = model.state_size * 8, 8
-    for index in range(workspaces):
-        as_reals(job.workspaces + index * job.workspace_size)[0] = 1.0  # the plan's ONES
     job.reserved_items, job.reserved_longest, job.reserved_total = items, longest, total
     return faults.OK
 
@@ -240,7 +276,7 @@ def workspace_of(job: Job, task: int, thread: int) -> Reals:
 
 @inline
 def indices_of(job: Job, workspace: Reals) -> Ints:
-    """Room for SPAN_ROWS integers and then the steps' offsets, after a recurrent network's buffers."""
+    """Room for the tables of addresses and then the steps' offsets, after a recurrent network's buffers."""
     return as_ints(workspace + job.capacity * job.width)
 
 

@@ -1,31 +1,23 @@
 """One dense stage forward and backward, and the weight gradients, on some rows of a workspace."""
 
-from typing import NamedTuple
-
-from fastbp._cpu.activate import activate, apply_slope
-from fastbp._cpu.dots import multiply_transposed
-from fastbp._cpu.matmul import SMALL_TILE, multiply, multiply_panel, multiply_small, outer_product, transpose_into
-from fastbp._cpu.matrix import Matrix, Panels, column_range, copy, repeated
-from fastbp._native.compiler import inline
+from fastbp._cpu.activate import activate, apply_slope, softmax_columns
+from fastbp._cpu.dots import multiply_by_rows_of, multiply_transposed
+from fastbp._cpu.matmul import (
+    SMALL_TILE,
+    multiply,
+    multiply_columns,
+    multiply_panel,
+    multiply_small,
+    outer_product,
+    transpose_into,
+)
+from fastbp._cpu.matrix import Column, Matrix, Panels, column_range, copy, repeated, row_range
+from fastbp._cpu.workspace import Rows, view
+from fastbp._formulas.activations import SOFTMAX
+from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Reals
-from fastbp._native.system import lanes, padded
-from fastbp._tables import NO_FLOOR, Buffer, Model, Piece, Product, Stage
-
-
-class Rows(NamedTuple):
-    """Adjacent rows of every buffer in a workspace."""
-
-    memory: Reals
-    capacity: int
-    first: int
-    total: int
-    single: bool  # one row, on its own: products take their low-latency form
-
-
-@inline
-def view(rows: Rows, buffer: Buffer) -> Matrix:
-    start = rows.memory + (buffer.at * rows.capacity + rows.first * buffer.stride)
-    return Matrix(start, rows.total, buffer.columns, buffer.stride)
+from fastbp._native.system import lanes, padded, smaller
+from fastbp._tables import NO_FLOOR, Model, Piece, Product, Stage
 
 
 @inline
@@ -43,7 +35,10 @@ def affine_forward(model: Model, stage: Stage, rows: Rows) -> None:
     """sums = bias + inputs · weights."""
     x, sums, w = view(rows, stage.inputs), view(rows, stage.sums), weights_of(model, stage.product)
     bias = repeated(model.weights + stage.bias, sums)
-    if stage.product.flipped:
+    if rows.narrow:
+        copy(Column(bias.data, 1), sums)
+        multiply_columns(w, not stage.product.flipped, x, sums, sums, stage.floor)
+    elif stage.product.flipped:
         multiply_transposed(x, w, bias, sums, rows.single)
     else:
         multiply(x, w, bias, sums, stage.floor, rows.single)
@@ -53,34 +48,49 @@ def affine_forward(model: Model, stage: Stage, rows: Rows) -> None:
 def bias_unfed_sums(model: Model, stage: Stage, rows: Rows) -> None:
     """Sums that the inputs do not feed, as in a GRU, start from their bias."""
     fed = padded(stage.product.rows if stage.product.flipped else stage.product.columns)
-    if stage.sums.columns > fed:
+    if stage.sums.columns > fed and not rows.narrow:
         rest = column_range(view(rows, stage.sums), fed, stage.sums.columns - fed)
         copy(repeated(model.weights + (stage.bias + fed), rest), rest)
 
 
 @inline
+def add_product(model: Model, product: Product, x: Matrix, sums: Matrix, rows: Rows) -> None:
+    """sums += x · weights, which are not flipped."""
+    if rows.narrow:
+        multiply_columns(weights_of(model, product), True, x, sums, sums, NO_FLOOR)
+    else:
+        multiply(x, weights_of(model, product), sums, sums, NO_FLOOR, rows.single)
+
+
+@inline
 def pass_back(
-    model: Model, mirror: Reals, product: Product, delta: Matrix, start: Matrix, dx: Matrix, single: bool
+    model: Model, mirror: Reals, product: Product, delta: Matrix, start: Matrix, dx: Matrix, rows: Rows
 ) -> None:
     """dx = start + delta · weightsᵀ."""
     w = weights_of(model, product)
+    if rows.narrow:
+        multiply_columns(w, product.flipped != 0, delta, start, dx, NO_FLOOR)
+        return
     if not product.flipped:
         if not mirror or product.mirror < 0:
-            multiply_transposed(delta, w, start, dx, single)
+            multiply_transposed(delta, w, start, dx, rows.single)
             return
         w = mirror_of(mirror, product)
-    multiply(delta, w, start, dx, NO_FLOOR, single)
+    multiply(delta, w, start, dx, NO_FLOOR, rows.single)
 
 
 @inline
 def affine_backward(model: Model, mirror: Reals, stage: Stage, rows: Rows) -> None:
     dx = view(rows, stage.d_inputs)
-    pass_back(model, mirror, stage.product, view(rows, stage.d_sums), repeated(model.zeros, dx), dx, rows.single)
+    pass_back(model, mirror, stage.product, view(rows, stage.d_sums), repeated(model.zeros, dx), dx, rows)
 
 
 @inline
 def activation_forward(stage: Stage, rows: Rows) -> None:
-    activate(stage, view(rows, stage.sums), view(rows, stage.outputs), rows.single)
+    if rows.narrow and stage.activation == SOFTMAX:
+        softmax_columns(stage, view(rows, stage.sums), view(rows, stage.outputs).data)
+    else:
+        activate(stage, view(rows, stage.sums), view(rows, stage.outputs), rows.single)
 
 
 @inline
@@ -88,11 +98,27 @@ def activation_backward(stage: Stage, rows: Rows) -> None:
     apply_slope(stage, view(rows, stage.sums), view(rows, stage.outputs), view(rows, stage.d_sums), rows.single)
 
 
+@kernel
+def _narrow_gradient(model: Model, piece: Piece, rows: Rows, gradient: Reals, add: bool) -> None:
+    left, right = row_range(view(rows, piece.left), piece.left_column, piece.rows), view(rows, piece.right)
+    columns = smaller(piece.columns, piece.product.columns - piece.first_column)
+    out = Matrix(gradient, piece.rows, columns, piece.columns)
+    multiply_by_rows_of(
+        repeated(model.ones, left) if piece.is_bias else left,
+        row_range(right, piece.right_column, columns),
+        out if add else repeated(model.zeros, out),
+        out,
+    )
+
+
 @inline
 def piece_gradient(model: Model, piece: Piece, rows: Rows, out: Reals, add: bool) -> None:
     """Write, or add, these rows' gradient for one piece of the parameters."""
+    if rows.narrow:
+        _narrow_gradient(model, piece, rows, out, add)
+        return
     left, right = view(rows, piece.left), view(rows, piece.right)
-    x, delta = left.data + piece.left_column, right.data + piece.right_column
+    x, delta = model.ones if piece.is_bias else left.data + piece.left_column, right.data + piece.right_column
     if rows.single and not add:
         outer_product(x, delta, Matrix(out, piece.rows, piece.columns, piece.columns))
     elif piece.rows * piece.columns <= SMALL_TILE * lanes():

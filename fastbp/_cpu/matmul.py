@@ -159,6 +159,32 @@ def multiply(x: Matrix, w: Panels, start: Matrix, out: Matrix, floor: float, sin
         start = out
 
 
+@kernel
+def multiply_columns(w: Panels, transposed: bool, x: Matrix, start: Matrix, out: Matrix, floor: Real) -> None:
+    """out = start + w · x, or max(start + wᵀ · x, floor), where each sample is a column."""
+    for column in range(0, out.columns, panel()):
+        width, so_far = smaller(padded(out.columns - column), panel()), start
+        for first in range(0, w.columns, panel()):
+            weights, count = w.data + first * w.rows, smaller(w.columns - first, panel())
+            if transposed:
+                multiply_panel(
+                    count, w.rows, width,
+                    weights, 1, padded(count),
+                    x.data + column, x.stride,
+                    start.data + (first * start.stride + column), start.stride,
+                    out.data + (first * out.stride + column), out.stride, floor,
+                )  # fmt: skip
+            else:
+                multiply_panel(
+                    w.rows, count, width,
+                    weights, padded(count), 1,
+                    x.data + (first * x.stride + column), x.stride,
+                    so_far.data + column, so_far.stride,
+                    out.data + column, out.stride, NO_FLOOR,
+                )  # fmt: skip
+                so_far = out
+
+
 @primitive()
 def outer_product(e: Emitter, left: Value, right: Value, out: Any) -> None:
     """out = left ⊗ right, for one panel."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fastbp._native.compiler import inline, primitive
-from fastbp._native.emitter import DOUBLE, Emitter, Value, Variable
+from fastbp._native.emitter import DOUBLE, INT, Emitter, Value, Variable
 from fastbp._native.records import Reals
 
 
@@ -66,12 +66,13 @@ def map_vectors(
     sums: int = 0,
     masked: bool = True,
     packed: Sequence[Any] = (),
+    is_packed: Value | None = None,
 ) -> list[Value]:
     """Emit `outputs = formula(*inputs)` over matrices of one shape.
 
     A result of None is not stored. The formula's last `sums` results are totalled instead, as float64.
     Padding is written as zeros, unless `masked` is false: then the formula must keep zeros as they are.
-    The `packed` outputs are parts of one row, in order, and leave what follows them as it was.
+    The `packed` outputs, in order of address, leave their padding as it was, unless `is_packed` is false.
     """
     shape = (outputs or inputs)[0]
     totals = [Variable(e.vector(0)) for _ in range(sums)]
@@ -87,6 +88,9 @@ def map_vectors(
                 return e.where(inside, result, padding) if masked else e.vector(result)
 
             results, before = formula(*map(read, inputs)), {id(matrix): read(matrix) for matrix in packed}
+            if is_packed is not None:
+                kept = e.first_lanes(is_packed.cast(INT) * e.lanes)
+                before = {key: e.where(kept, values, 0) for key, values in before.items()}
             for matrix, result in zip(outputs, results, strict=False):
                 if result is not None:
                     e.store(matrix.data + row * matrix.stride + column, clean(result, before.get(id(matrix), 0)))
@@ -98,6 +102,11 @@ def map_vectors(
 @primitive()
 def copy(e: Emitter, source: Any, destination: Any) -> None:
     map_vectors(e, lambda value: [value], [source], [destination], masked=False)
+
+
+@primitive()
+def copy_exactly(e: Emitter, source: Any, destination: Any) -> None:
+    map_vectors(e, lambda value: [value], [source], [destination], packed=[destination])
 
 
 @primitive()

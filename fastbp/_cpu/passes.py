@@ -2,18 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from fastbp._cpu.layers import (
-    Rows,
-    activation_backward,
-    activation_forward,
-    affine_backward,
-    affine_forward,
-    bias_unfed_sums,
-    view,
-)
+from fastbp._cpu.layers import activation_backward, activation_forward, affine_backward, affine_forward, bias_unfed_sums
 from fastbp._cpu.matrix import Column, Matrix, fill, map_vectors, repeated
-from fastbp._cpu.time_loop import Steps, carry_of, run_cell
+from fastbp._cpu.time_loop import Steps, run_cell
 from fastbp._cpu.vector_math import VectorMath
+from fastbp._cpu.workspace import Rows, laid_out, view, whole_state
 from fastbp._formulas.losses import BINARY_ENTROPY, CROSS_ENTROPY, FORMULAS, GIVEN
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter, Value, Variable
@@ -65,19 +58,26 @@ def backward(model: Model, mirror: Reals, rows: Rows, steps: Steps, loss: int, t
 
 @kernel
 def forward_rows(model: Model, rows: Rows, steps: Steps) -> None:
-    forward(model, Rows(rows.memory, rows.capacity, rows.first, rows.total, False), steps)
+    if rows.narrow:
+        forward(model, laid_out(rows, True), steps)
+    else:
+        forward(model, laid_out(rows, False), steps)
 
 
 @kernel
 def backward_rows(model: Model, mirror: Reals, rows: Rows, steps: Steps, loss: int, to_inputs: bool) -> None:
-    backward(model, mirror, Rows(rows.memory, rows.capacity, rows.first, rows.total, False), steps, loss, to_inputs)
+    if rows.narrow:
+        backward(model, mirror, laid_out(rows, True), steps, loss, to_inputs)
+    else:
+        backward(model, mirror, laid_out(rows, False), steps, loss, to_inputs)
 
 
 @inline
-def clear_carries(model: Model, memory: Reals, capacity: int, sequences: int) -> None:
+def clear_carries(model: Model, rows: Rows) -> None:
     for index in range(model.stage_count):
-        if model.stages[index].unfold:
-            fill(carry_of(model.stages[index], memory, capacity, sequences), 0.0)
+        stage = model.stages[index]
+        if stage.unfold:
+            fill(whole_state(rows, stage, stage.carry), 0.0)
 
 
 @inline
@@ -116,30 +116,27 @@ def _score_matrices(
 
 
 @kernel
-def _score_rows(
-    model: Model, loss: int, y: Matrix, sums: Reals, targets: Reals, weights: Column, deltas: Reals
-) -> Score:
-    return _score_matrices(model, loss, y, sums, targets, weights, deltas)
+def _score_rows(model: Model, loss: int, y: Matrix, sums: Reals, targets: Reals, weights: Reals, dy: Reals) -> Score:
+    return _score_matrices(model, loss, y, sums, targets, Column(weights, 1), dy)
 
 
 @kernel
-def score_columns(
-    model: Model, loss: int, y: Matrix, sums: Reals, targets: Reals, weights: Reals, deltas: Reals
-) -> Score:
-    """For matrices with a column for each sample."""
-    return _score_matrices(model, loss, y, sums, targets, repeated(weights, y), deltas)
+def _score_columns(model: Model, loss: int, y: Matrix, sums: Reals, targets: Reals, weights: Reals, dy: Reals) -> Score:
+    return _score_matrices(model, loss, y, sums, targets, repeated(weights, y), dy)
 
 
 @kernel
-def _score_row(model: Model, loss: int, y: Reals, sums: Reals, targets: Reals, weight: Reals, deltas: Reals) -> Score:
-    return _score_matrices(model, loss, Matrix(y, 1, model.outputs, 0), sums, targets, Column(weight, 0), deltas)
+def _score_row(model: Model, loss: int, y: Reals, sums: Reals, targets: Reals, weight: Reals, dy: Reals) -> Score:
+    return _score_matrices(model, loss, Matrix(y, 1, model.outputs, 0), sums, targets, Column(weight, 0), dy)
 
 
 @inline
-def score(model: Model, rows: Rows, weights: Column, loss: int, with_deltas: bool) -> Score:
+def score(model: Model, rows: Rows, weights: Reals, loss: int, with_deltas: bool) -> Score:
     """Compare the outputs with the targets. A NaN target, or an unscored row, adds nothing."""
     y, sums, targets = view(rows, model.y), view(rows, model.last_sums).data, view(rows, model.targets).data
     deltas = view(rows, model.dy).data if with_deltas else targets
     if rows.single:
-        return _score_row(model, loss, y.data, sums, targets, weights.data, deltas)
+        return _score_row(model, loss, y.data, sums, targets, weights, deltas)
+    if rows.narrow:
+        return _score_columns(model, loss, y, sums, targets, weights, deltas)
     return _score_rows(model, loss, y, sums, targets, weights, deltas)

@@ -5,11 +5,11 @@ import math
 from fastbp import _faults as faults
 from fastbp._cpu.binding import attach, bind_vector, check_kind
 from fastbp._cpu.gather import move_states, read_inputs, write_outputs
-from fastbp._cpu.layers import Rows, view
 from fastbp._cpu.matrix import fill
 from fastbp._cpu.passes import backward, clear_carries, forward, no_steps
 from fastbp._cpu.sources import Source, locate, steps_from, write_number
 from fastbp._cpu.time_loop import Steps
+from fastbp._cpu.workspace import Rows, one_row, view
 from fastbp._formulas.losses import GIVEN
 from fastbp._native.bridge import ABSENT, Array, Call, refuse
 from fastbp._native.compiler import inline, kernel
@@ -60,7 +60,7 @@ def open_scratch(scratch: Scratch, model: Model, stack: int) -> Rows:
     if scratch.size > STACK_LIMIT:
         scratch.heap = allocate(scratch.size + ALIGNMENT)
         stack = align(scratch.heap)
-    return Rows(as_reals(stack), 2 if model.state_size else 1, 0, 1, True)
+    return one_row(as_reals(stack), 2 if model.state_size else 1, 0)
 
 
 @inline
@@ -81,19 +81,19 @@ def forward_sample(model: Model, scratch: Scratch, rows: Rows, state: Source) ->
     if model.state_size:
         _forward_step(model, rows, one_step(scratch), state)
     else:
-        forward(model, Rows(rows.memory, 1, 0, 1, True), no_steps())
+        forward(model, one_row(rows.memory, 1, 0), no_steps())
 
 
 @kernel
 def _forward_step(model: Model, rows: Rows, steps: Steps, state: Source) -> None:
-    rows = Rows(rows.memory, 2, 0, 1, True)
+    rows = one_row(rows.memory, 2, 0)
     move_states(model, steps_from(state, 0, 0), rows, False)
     forward(model, rows, steps)
 
 
 @kernel
 def store_state(model: Model, rows: Rows, state: Source) -> None:
-    move_states(model, steps_from(state, 0, 0), Rows(rows.memory, 2, 1, 1, True), True)
+    move_states(model, steps_from(state, 0, 0), one_row(rows.memory, 2, 1), True)
 
 
 @inline
@@ -145,7 +145,7 @@ def _seed(model: Model, rows: Rows, target: int) -> None:
     fill(dy, 0.0)
     if target < model.outputs:
         dy.data[target] = 1.0
-    clear_carries(model, rows.memory, rows.capacity, 1)
+    clear_carries(model, rows)
     for index in range(model.stage_count):
         stage = model.stages[index]
         place, units = target - model.outputs - stage.state_at, stage.carry.columns

@@ -1,7 +1,5 @@
 """A block of sequences through a recurrent network: backpropagation through time."""
 
-from typing import NamedTuple
-
 from fastbp._cpu.gather import (
     move_states,
     read_inputs,
@@ -10,82 +8,21 @@ from fastbp._cpu.gather import (
     write_input_deltas,
     write_outputs,
 )
-from fastbp._cpu.job import (
-    DIFFERENTIATE,
-    PREDICT,
-    SPAN_ROWS,
-    Job,
-    Lane,
-    gradient_of,
-    indices_of,
-    put_partial,
-    workspace_of,
-)
-from fastbp._cpu.layers import Rows, view, weight_gradients
-from fastbp._cpu.matrix import Column, fill
+from fastbp._cpu.job import DIFFERENTIATE, PREDICT, Job, Lane, gradient_of, put_partial
+from fastbp._cpu.layers import weight_gradients
+from fastbp._cpu.matrix import fill
+from fastbp._cpu.packing import Block, open_block, pack, pick, rows_of, starts_in
 from fastbp._cpu.passes import UNSCORED, Score, backward_rows, clear_carries, forward_rows, score
-from fastbp._cpu.sources import Picks, Source, locate, steps_from
+from fastbp._cpu.sources import Picks, Source, steps_from
 from fastbp._cpu.time_loop import Steps
+from fastbp._cpu.workspace import other_rows, view
 from fastbp._formulas.losses import GIVEN
 from fastbp._native.compiler import inline, kernel
-from fastbp._native.records import Ints, Reals
+from fastbp._native.records import Reals
 from fastbp._native.system import clear_bytes, copy_bytes, itemsize, larger, size_of, smaller, unset
 from fastbp._tables import Buffer, Model
 
 FEWEST_UNREAD_ROWS = 32  # that are worth a span of their own
-
-
-class Block(NamedTuple):
-    memory: Reals
-    lanes: Lane  # longest first
-    sequences: int
-    addresses: Ints  # scratch for the rows of one span
-    offsets: Ints
-    origin: int  # the step of the lanes that is step 0 of the workspace
-    unread: int  # nothing reads the outputs of this many first steps, so they go through `body` alone
-    body: Model  # the network up to its last recurrent layer
-
-
-@inline
-def _sort_longest_first(lanes: Lane, count: int) -> None:
-    moved = unset(Lane)
-    for index in range(1, count):
-        place = index
-        while place and lanes[place - 1].steps < lanes[index].steps:
-            place -= 1
-        if place < index:
-            copy_bytes(lanes[index], moved, size_of(Lane))
-            copy_bytes(lanes[place], lanes[place + 1], (index - place) * size_of(Lane))
-            copy_bytes(moved, lanes[place], size_of(Lane))
-
-
-@inline
-def _pack(block: Block, steps: int) -> None:
-    running, row = block.sequences, 0
-    for t in range(steps):
-        while block.lanes[running - 1].steps <= block.origin + t:
-            running -= 1
-        block.offsets[t], row = row, row + running
-    block.offsets[steps] = block.offsets[steps + 1] = row
-
-
-@inline
-def _rows_of(job: Job, block: Block, start: int, stop: int) -> Rows:
-    return Rows(block.memory, job.capacity, block.offsets[start], block.offsets[stop] - block.offsets[start], False)
-
-
-@kernel
-def _pick(source: Source, block: Block, start: int, stop: int) -> Picks:
-    """The source's rows for a span of steps, in the workspace's order."""
-    if block.sequences == 1:
-        return steps_from(source, block.lanes.sequence, block.lanes.start + block.origin + start)
-    first = block.offsets[start]
-    for index in range(block.offsets[start + 1] - first):
-        lane = block.lanes[index]
-        address = locate(source, lane.sequence, lane.start + block.origin)
-        for t in range(start, smaller(stop, lane.steps - block.origin)):
-            block.addresses[block.offsets[t] - first + index] = address + t * source.step_stride
-    return Picks(source.kind, 0, 1, block.addresses, source.column_stride)
 
 
 @inline
@@ -93,41 +30,53 @@ def _move_states(job: Job, block: Block, source: Source, outward: bool) -> None:
     for index in range(block.sequences):
         block.addresses[index] = block.lanes[index].slot
     picks = Picks(source.kind, source.address, source.sequence_stride, block.addresses, source.column_stride)
-    move_states(job.model, picks, Rows(block.memory, job.capacity, 0, block.sequences, False), outward)
+    move_states(job.model, picks, other_rows(rows_of(block, 0, 0), 0, block.sequences), outward)
 
 
 @inline
 def _write_last_outputs(job: Job, block: Block, start: int, stop: int) -> None:
-    for index in range(block.sequences):
+    for index in range(block.sequences - 1, -1, -1):
         last = block.lanes[index].steps - 1 - block.origin
-        if start <= last < stop:
-            row = Rows(block.memory, job.capacity, block.offsets[last] + index, 1, False)
-            write_outputs(job.model, row, steps_from(job.data.out, block.lanes[index].sequence, 0))
+        if last >= stop:
+            break
+        if last >= start:
+            step = rows_of(block, last, last + 1)
+            out = steps_from(job.data.out, block.lanes[index].sequence, 0)
+            write_outputs(job.model, other_rows(step, step.first + index, 1), out)
+
+
+@inline
+def _mark_unscored(block: Block, start: int, stop: int, weights: Reals) -> None:
+    first = rows_of(block, start, stop).first
+    for t in range(start, stop if block.narrow else smaller(stop, block.all_scored - block.origin)):
+        step = rows_of(block, t, t + 1)
+        own, running = weights + (step.first - first), block.offsets[t + 1] - step.first
+        for index in range(running if block.origin + t < block.all_scored else 0):
+            if block.origin + t < block.lanes[index].scored:
+                own[index] = UNSCORED
+        for index in range(running, step.total):
+            own[index] = UNSCORED
 
 
 @inline
 def _score_span(job: Job, block: Block, start: int, stop: int) -> Score:
-    model, data, rows = job.model, job.data, _rows_of(job, block, start, stop)
-    read_targets(model, data, _pick(data.y, block, start, stop), job.loss, rows)
+    model, data, rows = job.model, job.data, rows_of(block, start, stop)
+    read_targets(model, data, pick(data.y, block.y_starts, block, start, stop), job.loss, rows)
     weights = view(rows, model.row_weights).data
     if data.weights.kind:
-        read_weights(model, data, _pick(data.weights, block, start, stop), rows)
+        read_weights(model, data, pick(data.weights, block.weight_starts, block, start, stop), rows)
     else:
-        for row in range(rows.total):
-            weights[row] = 1.0
-    for index in range(block.sequences):
-        lane = block.lanes[index]
-        for t in range(start, smaller(stop, smaller(lane.scored, lane.steps) - block.origin)):
-            weights[block.offsets[t] - rows.first + index] = UNSCORED
-    return score(model, rows, Column(weights, 1), job.loss, job.goal == DIFFERENTIATE)
+        copy_bytes(model.ones, weights, rows.total * itemsize())
+    _mark_unscored(block, start, stop, weights)
+    return score(model, rows, weights, job.loss, job.goal == DIFFERENTIATE)
 
 
 @inline
-def _forward_span(job: Job, block: Block, start: int, stop: int) -> Score:
-    model, data, rows = job.model, job.data, _rows_of(job, block, start, stop)
-    read_inputs(model, _pick(data.x, block, start, stop), data.is_scaled, rows)
+def _forward_span(job: Job, block: Block, start: int, stop: int, body: Model) -> Score:
+    model, data, rows = job.model, job.data, rows_of(block, start, stop)
+    read_inputs(model, pick(data.x, block.x_starts, block, start, stop), data.is_scaled, rows)
     is_unread = block.origin + stop <= block.unread
-    forward_rows(block.body if is_unread else model, rows, Steps(block.offsets, start, stop))
+    forward_rows(body if is_unread else model, rows, Steps(block.offsets, start, stop))
     if is_unread:
         return Score(0.0, 0.0, 0.0)
     if job.goal != PREDICT:
@@ -135,29 +84,28 @@ def _forward_span(job: Job, block: Block, start: int, stop: int) -> Score:
     if model.last_only:
         _write_last_outputs(job, block, start, stop)
     elif data.out.kind:
-        write_outputs(model, rows, _pick(data.out, block, start, stop))
+        write_outputs(model, rows, pick(data.out, block.out_starts, block, start, stop))
     return Score(0.0, 0.0, 0.0)
 
 
 @inline
-def _backward(job: Job, block: Block, span: int, gradient: Reals) -> None:
+def _backward(job: Job, block: Block, body: Model, gradient: Reals) -> None:
     model, out, steps = job.model, job.data.out, block.lanes.steps
-    clear_carries(model, block.memory, job.capacity, block.sequences)
+    clear_carries(model, other_rows(rows_of(block, 0, 0), 0, block.sequences))
     if not steps:
         clear_bytes(gradient, model.size * itemsize())
     stop = steps
     while stop:
         is_unread = stop <= block.unread
-        start = larger(stop - span, 0 if is_unread else block.unread)
-        rows, part = _rows_of(job, block, start, stop), block.body if is_unread else model
+        start = larger(stop - block.span, 0 if is_unread else block.unread)
+        rows, part = rows_of(block, start, stop), body if is_unread else model
         if is_unread:
             fill(view(rows, part.dy), 0.0)
-        backward_rows(
-            part, job.mirror, rows, Steps(block.offsets, start, stop), GIVEN if is_unread else job.loss, out.kind != 0
-        )
+        loss = GIVEN if is_unread else job.loss
+        backward_rows(part, job.mirror, rows, Steps(block.offsets, start, stop), loss, out.kind != 0)
         weight_gradients(part, rows, gradient, stop < steps)
         if out.kind:
-            write_input_deltas(model, rows, _pick(out, block, start, stop))
+            write_input_deltas(model, rows, pick(out, block.out_starts, block, start, stop))
         stop = start
 
 
@@ -173,6 +121,7 @@ def _unread_steps(job: Job, lanes: Lane, count: int) -> int:
 
 @inline
 def _describe_body(model: Model, body: Model) -> None:
+    """The network up to its last recurrent layer."""
     copy_bytes(model, body, size_of(Model))
     body.stage_count, body.piece_count = model.body_stages, model.body_pieces
     if model.body_stages < model.stage_count:
@@ -181,35 +130,31 @@ def _describe_body(model: Model, body: Model) -> None:
 
 @kernel
 def run_sequence_block(job: Job, task: int, thread: int) -> None:
-    first, memory = (job.first_block + task) * job.block_size, workspace_of(job, task, thread)
-    lanes, count = job.lanes[first], smaller(job.block_size, job.count - first)
-    _sort_longest_first(lanes, count)
-    indices, unread, body = indices_of(job, memory), _unread_steps(job, lanes, count), unset(Model)
-    if unread:
+    block, body, data = unset(Block), unset(Model), job.data
+    open_block(job, task, thread, block)
+    block.x_starts, block.y_starts = starts_in(data.x, block, 0), starts_in(data.y, block, 1)
+    block.weight_starts, block.out_starts = starts_in(data.weights, block, 2), starts_in(data.out, block, 3)
+    block.unread = _unread_steps(job, block.lanes, block.sequences)
+    if block.unread:
         _describe_body(job.model, body)
-    whole = Block(memory, lanes, count, indices, indices + SPAN_ROWS, 0, unread, body)
     if job.state_in.kind:
-        _move_states(job, whole, job.state_in, False)
+        _move_states(job, block, job.state_in, False)
     else:
-        clear_carries(job.model, memory, job.capacity, count)
+        clear_carries(job.model, other_rows(rows_of(block, 0, 0), 0, block.sequences))
 
     # Deltas need every step kept. Otherwise each span takes the place of the one before.
-    keeps_steps, span = job.goal == DIFFERENTIATE, SPAN_ROWS // count
+    keeps_steps, longest = job.goal == DIFFERENTIATE, block.lanes.steps
     loss, weight, targets, done = 0.0, 0.0, 0.0, 0
-    while done < lanes.steps:
-        steps = smaller(span, (unread if done < unread else lanes.steps) - done)
-        block = Block(memory, lanes, count, whole.addresses, whole.offsets, 0 if keeps_steps else done, unread, body)
+    while done < longest:
+        steps = smaller(block.span, (block.unread if done < block.unread else longest) - done)
+        block.origin = 0 if keeps_steps else done
         if done == block.origin:
-            _pack(block, lanes.steps if keeps_steps else steps)
-        part = _forward_span(job, block, done - block.origin, done - block.origin + steps)
-        loss, weight, targets, done = (
-            loss + part.loss,
-            weight + part.weight,
-            targets + part.targets,
-            done + steps,
-        )
+            pack(block, longest if keeps_steps else steps)
+        part = _forward_span(job, block, done - block.origin, done - block.origin + steps, body)
+        loss, weight, targets = loss + part.loss, weight + part.weight, targets + part.targets
+        done += steps
     put_partial(job, task, Score(loss, weight, targets))
     if job.state_out.kind:
-        _move_states(job, whole, job.state_out, True)
+        _move_states(job, block, job.state_out, True)
     if keeps_steps:
-        _backward(job, whole, span, gradient_of(job, task))
+        _backward(job, block, body, gradient_of(job, task))

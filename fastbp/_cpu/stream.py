@@ -7,9 +7,9 @@ from fastbp._cpu.batch import take_all_data, use_states
 from fastbp._cpu.binding import Data, bind_vector
 from fastbp._cpu.gather import read_inputs, read_targets, write_outputs
 from fastbp._cpu.job import reserve
-from fastbp._cpu.layers import Rows, view, weight_gradients
+from fastbp._cpu.layers import weight_gradients
 from fastbp._cpu.learner import SLIDING, Learner, claim, refuse_plainly, unclaim
-from fastbp._cpu.matrix import Column, Matrix, column_range, copy, map_vectors
+from fastbp._cpu.matrix import Matrix, copy, map_vectors
 from fastbp._cpu.optimize import learn, train
 from fastbp._cpu.passes import backward, is_entropy, no_steps, score
 from fastbp._cpu.sample_calls import (
@@ -23,6 +23,7 @@ from fastbp._cpu.sample_calls import (
 from fastbp._cpu.scan import scan_whole
 from fastbp._cpu.schedule import advance_contexts
 from fastbp._cpu.sources import Source, own_kind, steps_from
+from fastbp._cpu.workspace import Rows, one_row, view, whole_state
 from fastbp._formulas.losses import CROSS_ENTROPY, SSE
 from fastbp._native.bridge import ABSENT, FLOAT64, Call
 from fastbp._native.compiler import inline, kernel, primitive
@@ -81,8 +82,7 @@ def _check_values(learner: Learner, call: Call, sample: Data, rows: Rows) -> int
 def _next_state_is_finite(model: Model, rows: Rows) -> bool:
     for index in range(model.body_stages):
         stage = model.stages[index]
-        state = view(Rows(rows.memory, rows.capacity, 1, 1, True), stage.state)
-        if stage.sections and not _all_finite(column_range(state, 0, stage.sections * padded(state.columns))):
+        if stage.sections and not _all_finite(whole_state(one_row(rows.memory, rows.capacity, 1), stage, stage.state)):
             return False
     return True
 
@@ -160,9 +160,9 @@ def _observe(learner: Learner, call: Call, sample: Data, scratch: Scratch, rows:
 
     state.kind, state.address, state.column_stride = FLOAT64, address(stream.state), 8
     forward_sample(model, scratch, rows, state)
-    rows.memory[0], loss = 1.0, 0.0  # the plan's ONES, and this sample's weight
+    loss = 0.0
     if stream.seen >= larger(learner.washout, learner.length - learner.stride if learner.truncation == SLIDING else 0):
-        job.loss_sum, job.weight_sum, job.targets = score(model, rows, Column(rows.memory, 0), learner.loss, True)
+        job.loss_sum, job.weight_sum, job.targets = score(model, rows, model.ones, learner.loss, True)
         loss = job.loss_sum if learner.loss == SSE or job.targets == 0.0 else job.loss_sum / job.targets
     if not (is_finite(loss) and _next_state_is_finite(model, rows)):
         return refuse_plainly(call, faults.DIVERGED, learner.progress.updates + 1)

@@ -8,12 +8,13 @@ a sequence's length and the memory constant.
 from fastbp._cpu.batch import copy_state
 from fastbp._cpu.gather import move_states, read_inputs, read_targets
 from fastbp._cpu.job import Job
-from fastbp._cpu.layers import Rows, view, weight_gradients
+from fastbp._cpu.layers import weight_gradients
 from fastbp._cpu.matmul import multiply_panel
 from fastbp._cpu.matrix import fill
 from fastbp._cpu.passes import backward_rows, clear_carries, forward_rows
 from fastbp._cpu.sources import Picks, Source, locate, own_kind, read_number, steps_from
 from fastbp._cpu.time_loop import Steps
+from fastbp._cpu.workspace import Rows, view
 from fastbp._formulas.losses import GIVEN
 from fastbp._native.bridge import FLOAT64
 from fastbp._native.compiler import inline, kernel
@@ -67,7 +68,6 @@ def lay_out(probe: Probe, model: Model, stride: int, start: int) -> None:
 @kernel
 def begin_sequence(job: Job, probe: Probe, sequence: int) -> None:
     model = job.model
-    probe.memory[0] = 1.0  # the plan's ONES
     probe.offsets[0], probe.offsets[1], probe.offsets[2] = 0, probe.count, probe.count
     clear_bytes(probe.sensitivities, model.state_size * probe.stride * itemsize())
     clear_bytes(probe.state.address, model.state_size * 8)
@@ -77,7 +77,7 @@ def begin_sequence(job: Job, probe: Probe, sequence: int) -> None:
 
 @inline
 def _rows(probe: Probe, first: int, total: int, single: bool) -> Rows:
-    return Rows(probe.memory, 2 * probe.count, first, total, single)
+    return Rows(probe.memory, 2 * probe.count, first, total, single, False)
 
 
 @inline
@@ -91,7 +91,7 @@ def _seed(model: Model, rows: Rows) -> None:
     fill(dy, 0.0)
     for output in range(model.outputs):
         dy.data[output * dy.stride + output] = 1.0
-    clear_carries(model, rows.memory, rows.capacity, rows.total)
+    clear_carries(model, rows)
     row = model.outputs
     for index in range(model.stage_count):
         carry = view(rows, model.stages[index].carry)

@@ -1,0 +1,61 @@
+"""A workspace holds a row of every buffer for each sample or step.
+
+Where a network is too narrow to fill vectors with its units, every matrix is transposed, so that a vector holds
+one unit of many rows and no lane is wasted. The products, activations and losses are the same kernels either way.
+"""
+
+from typing import NamedTuple
+
+from fastbp._cpu.matrix import Matrix, column_range, row_range
+from fastbp._native.compiler import inline
+from fastbp._native.records import Reals
+from fastbp._native.system import padded
+from fastbp._tables import Buffer, Stage
+
+
+class Rows(NamedTuple):
+    """Adjacent rows of every buffer in a workspace."""
+
+    memory: Reals
+    capacity: int
+    first: int
+    total: int
+    single: bool  # one row, on its own: products take their low-latency form
+    narrow: bool  # the matrices are transposed
+
+
+@inline
+def one_row(memory: Reals, capacity: int, first: int) -> Rows:
+    return Rows(memory, capacity, first, 1, True, False)
+
+
+@inline
+def other_rows(rows: Rows, first: int, total: int) -> Rows:
+    """Of the same workspace."""
+    return Rows(rows.memory, rows.capacity, first, total, False, rows.narrow)
+
+
+@inline
+def laid_out(rows: Rows, narrow: bool) -> Rows:
+    """The same rows, with constants that specialise whatever is inlined."""
+    return Rows(rows.memory, rows.capacity, rows.first, rows.total, False, narrow)
+
+
+@inline
+def view(rows: Rows, buffer: Buffer) -> Matrix:
+    start = rows.memory + buffer.at * rows.capacity
+    if rows.narrow:
+        return Matrix(start + rows.first, buffer.columns, rows.total, rows.capacity)
+    return Matrix(start + rows.first * buffer.stride, rows.total, buffer.columns, buffer.stride)
+
+
+@inline
+def unit_range(rows: Rows, matrix: Matrix, first: int, count: int) -> Matrix:
+    """Some of the numbers in each row of a view."""
+    return row_range(matrix, first, count) if rows.narrow else column_range(matrix, first, count)
+
+
+@inline
+def whole_state(rows: Rows, stage: Stage, buffer: Buffer) -> Matrix:
+    """All sections of the stage's `state` or `carry`."""
+    return unit_range(rows, view(rows, buffer), 0, stage.sections * padded(buffer.columns))
