@@ -1,134 +1,104 @@
-"""Kernels touch no byte beyond the caller's arrays: each lies hard against a page that would end the process."""
+"""Kernels touch no byte beyond any buffer, the caller's or fastbp's own, and use none that they have not set.
 
-import ctypes
-import mmap
+Each case runs twice in a child process: with a guard page before every buffer and one poison in all unset memory,
+then with the guard after it and another poison. The results must be the same.
+"""
+
+import functools
+import gc
+import hashlib
 import random
+import resource
 import signal
 import sys
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 
-import fastbp as fb
-from fastbp._native.target import PRECISIONS
-
-from .helpers import CELLS, DTYPES, random_network
+from .bounds_cases import FAMILIES, results_of_every_call
+from .guard_pages import CORRUPTED, Guards
+from .guarded_fastbp import guard_everything
+from .helpers import DTYPES
 from .processes import ROOT, run_python
 
-CASES = 250
-ROWS = [*range(1, 10), 15, 16, 17, 63, 64, 65, 127, 128, 129, 257]  # round tiles, groups and blocks
-PAGE, PROT_NONE = mmap.PAGESIZE, 0
+# NaN survives a product with zero, and a large number survives a comparison.
+NAN_BYTE, LARGE_BYTE = 0xFF, 0x47
+BAD_ACCESS = -(signal.SIGBUS if sys.platform == "darwin" else signal.SIGSEGV)
 
 
-def guarded(array, at_end, backwards=False):
-    """A copy whose first or last byte is next to a guard page. `backwards` gives it a negative stride."""
-    size = -(-max(array.nbytes, 1) // PAGE) * PAGE
-    memory = np.frombuffer(mmap.mmap(-1, size + 2 * PAGE), np.uint8)
-    for guard in (memory[:PAGE], memory[-PAGE:]):
-        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(PAGE), PROT_NONE)
-    start = PAGE + (size - array.nbytes) * at_end
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy = copy[..., ::-1] if backwards else copy
-    copy[...] = array
-    return copy
+def digests_of_cases(guards, dtype, salt):
+    for family, count in FAMILIES.items():
+        rng = random.Random(f"{dtype} {family.__name__} {salt}")
+        for seed in range(count):
+            case = family(rng, dtype)
+            backwards = rng.random() < 0.25 and not isinstance(case.shape, list)
+            print(family.__name__, seed, case, backwards, flush=True)  # the last line names the case that failed
+            results = results_of_every_call(case, dtype, seed, functools.partial(guards.copy, backwards=backwards))
+            assert np.isfinite(results).all()
+            guards.forget_closed()
+            yield hashlib.sha256(results).digest()
 
 
-def draw_case(rng, dtype, recurrent):
-    """A network, its trainer's settings, and the data's leading axes or its sequences' lengths."""
-    lanes, panel = PRECISIONS[dtype].lanes, PRECISIONS[dtype].panel
-    widths = [1, 1, 2, 3, *(edge + step for edge in (lanes, 2 * lanes, panel) for step in (-1, 0, 1)), 97]
-    inputs, hidden, outputs = rng.choices(widths, k=3)
-    first = rng.choice([*CELLS.values()])(hidden) if recurrent else fb.Dense(hidden, "tanh")
-    last = fb.Dense(outputs + 1, "softmax") if rng.random() < 0.25 else fb.Dense(outputs)
-    readout = "last" if recurrent and rng.random() < 0.25 else "all"
-    net = random_network(inputs, [first, last], dtype, readout=readout)
-    if rng.random() < 0.5:
-        net.scaling = fb.Scaling(0.1, 2, *((0.2, 3) if last.activation == "identity" else (0, 1)))
-    settings = {"batch_size": rng.choice(ROWS), "threads": rng.choice([1, 1, 1, 3]), "seed": 0}
-    if not recurrent:
-        return net, settings, (rng.choice(ROWS),)
-    if readout == "all":
-        settings["bptt"] = rng.choice([None, fb.Chunks(4), fb.Sliding(5, 3), fb.Windows(4)])
-    count, steps = rng.choice(ROWS[:12]), rng.choice(ROWS[:12])
-    return net, settings, rng.choice([(rng.choice(ROWS),), (count, steps), rng.choices(ROWS[:12], k=count)])
+def check_cases(dtype, salt=""):
+    """`python -m tests.test_bounds float32 anything` draws other cases."""
+    guards, expected = Guards(), {}
+    unfreed = guard_everything(guards)
+    for guards.at_end, guards.poison in ((False, NAN_BYTE), (True, LARGE_BYTE)):
+        for number, digest in enumerate(digests_of_cases(guards, dtype, salt)):
+            assert expected.setdefault(number, digest) == digest, "the result depends on memory that was never set"
+        gc.collect()  # so that no plan, with its buffers, is shared with the next round
+        assert not unfreed
+        for region in guards.open.copy().values():
+            region.check_margins()
 
 
-def results_of_every_call(net, settings, shape, seed, place):
-    """`place` puts each array in memory."""
-    rng, is_ragged = np.random.default_rng(seed), isinstance(shape, list)
-    batch = (len(shape),) if is_ragged else shape[:-1]
-    x_type, y_type, other_type = rng.choice(DTYPES, 3)
-    has_labels = net.layers[-1].activation == "softmax" and rng.random() < 0.5
-
-    def numbers(axes, dtype=other_type):
-        return place(rng.uniform(0.1, 1, axes).astype(dtype))
-
-    def targets(axes):
-        if has_labels:
-            return place(np.asarray(rng.integers(net.outputs, size=axes)))
-        return place(rng.dirichlet(np.ones(net.outputs), axes).astype(y_type))
-
-    def per_step(make):
-        return [make((steps,)) for steps in shape] if is_ragged else make(shape)
-
-    def per_output(make):
-        return make(batch) if net.readout == "last" else per_step(make)
-
-    net, threads = net.copy(), settings["threads"]
-    trainer = fb.Trainer(net, **settings)
-    x, y = per_step(lambda axes: numbers((*axes, net.inputs), x_type)), per_output(targets)
-    weight = [None, per_step(numbers), numbers(batch or shape)][rng.integers(3)]
-    out, state = per_output(lambda axes: numbers((*axes, net.outputs))), numbers((*batch, net.state_size))
-    start = None if isinstance(trainer.bptt, fb.Windows) else state
-    results = [trainer.fit(x, y, epochs=1, sample_weight=weight, initial_state=start).loss]
-    results += [trainer.update(x, y, weight, state), *trainer.gradient(x, y, weight, state)]
-    results += [trainer.evaluate(x, y, weight, state), *net.predict(x, out, state, threads=threads), state]
-    results.append(net.backward(x, out)[0])
-    trainer.apply(numbers(net.parameter_count))
-
-    x, out, state = numbers(net.inputs, x_type), numbers(net.outputs), numbers(net.state_size)
-    slopes = numbers((net.outputs + net.state_size, net.inputs + net.state_size))
-    results += [net.jacobian(x, slopes, state), net.step(x, out, state).copy(), state]
-    if not net.state_size or isinstance(trainer.bptt, fb.Chunks | fb.Sliding):
-        results += [trainer.observe(x, targets(()), out) for _ in range(6)]
-    return np.concatenate([*results, out, net.get_parameters()], axis=None)
-
-
-def check_cases(dtype, kind):
-    rng = random.Random(f"{dtype} {kind}")
-    for seed in range(CASES):
-        net, settings, shape = draw_case(rng, dtype, kind == "recurrent")
-        backwards = rng.random() < 0.25 and not isinstance(shape, list)
-        print(seed, repr(net), settings, shape, backwards, flush=True)  # the last line names the case that crashed
-        at_start, at_end = (
-            results_of_every_call(
-                net, settings, shape, seed, lambda one, e=end, b=backwards: guarded(one, e, b and one.ndim)
-            )
-            for end in (False, True)
-        )
-        assert np.isfinite(at_start).all()
-        assert_array_equal(at_start, at_end)
-
-
-@pytest.mark.parametrize("kind", ["dense", "recurrent"])
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_no_call_reaches_beyond_its_arrays(dtype, kind):
-    assert len(run_python("-m", __name__, dtype, kind, cwd=ROOT).splitlines()) == CASES
+def test_no_call_reaches_beyond_a_buffer_or_uses_unset_memory(dtype):
+    assert len(run_python("-m", __name__, dtype, cwd=ROOT).splitlines()) == 2 * sum(FAMILIES.values())
 
 
-OVERRUN = """
+PRELUDE = """
 import resource, numpy as np, fastbp as fb
-from tests.test_bounds import guarded
+from tests import guarded_fastbp as guarded
+from tests.guard_pages import Guards
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-fb.MLP([4, 1]).step(np.lib.stride_tricks.as_strided(guarded(np.ones(3), at_end=True), (4,)))
+guards, x = Guards(), np.ones((9, 40))
+guards.at_end = True
+
+def give_too_little():
+    reserve = guards.reserve
+    guards.reserve = lambda size, alignment: reserve(size // 8, alignment)
 """
+PLANTED_FAULTS = {
+    "one input too many": (
+        "fb.MLP([4, 1]).step(np.lib.stride_tricks.as_strided(guards.copy(np.ones(3)), (4,)))",
+        BAD_ACCESS,
+    ),
+    "too little heap": ("guarded.guard_heap(guards); give_too_little(); fb.MLP([40, 40]).predict(x)", BAD_ACCESS),
+    "too little stack": ("guarded.guard_stack(guards); give_too_little(); fb.MLP([40, 40]).step(x[0])", BAD_ACCESS),
+    "weights a line too early": (
+        "guarded.guard_arrays(guards); guards.at_end = False; net = fb.MLP([40, 40])\n"
+        "net._model.weights -= 64; net.step(x[0])",
+        BAD_ACCESS,
+    ),
+    "freed weights": (
+        "guarded.guard_arrays(guards); net = fb.MLP([40, 40]); net._weights = None; net.step(x[0])",
+        BAD_ACCESS,
+    ),
+    "a write into a margin": (
+        "fb.MLP([40, 4]).step(x[0], np.lib.stride_tricks.as_strided(guards.empty(3, float, alignment=64), (4,)))",
+        CORRUPTED,
+    ),
+}
 
 
-def test_the_guard_catches_a_read_of_one_number_too_many():
-    run_python("-c", OVERRUN, cwd=ROOT, status=-(signal.SIGBUS if sys.platform == "darwin" else signal.SIGSEGV))
+@pytest.mark.parametrize("fault", PLANTED_FAULTS)
+def test_the_guards_catch_a_planted_fault(fault):
+    program, status = PLANTED_FAULTS[fault]
+    run_python("-c", PRELUDE + program, cwd=ROOT, status=status)
 
 
 if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     check_cases(*sys.argv[1:])
