@@ -37,7 +37,7 @@ def dense_layers(rng, widths):
 def cell(rng, units, widths):
     if rng.random() < 0.2:
         chain = dense_layers(rng, rng.choices(widths, k=rng.randint(1, 2)))
-        return fb.Recurrent([*chain, fb.Dense(units, "tanh", gain=0.3)], residual=rng.random() < 0.5)
+        return fb.Recurrent([*chain, fb.Dense(units, "tanh", gain=0.1)], residual=rng.random() < 0.5)
     return rng.choice([*CELLS.values()])(units)
 
 
