@@ -7,6 +7,8 @@ import pytest
 
 from .processes import PACKAGE, run_python
 
+RACERS = 8
+
 STEP = """
 import numba, numpy as np, fastbp as fb
 
@@ -37,10 +39,10 @@ def entries_in(cache):
 
 @pytest.fixture(scope="module")
 def raced(tmp_path_factory):
-    """A cache that three processes filled at once, and what they printed."""
+    """A cache that eight processes filled at once, and what they printed."""
     cache = tmp_path_factory.mktemp("cache")
-    with ThreadPoolExecutor(3) as pool:
-        return cache, list(pool.map(lambda _: run_python("-c", STEP, NUMBA_CACHE_DIR=cache), range(3)))
+    with ThreadPoolExecutor(RACERS) as pool:
+        return cache, list(pool.map(lambda _: run_python("-c", STEP, NUMBA_CACHE_DIR=cache), range(RACERS)))
 
 
 @pytest.fixture
@@ -49,7 +51,7 @@ def cache(raced, tmp_path):
 
 
 def test_processes_that_share_a_cold_cache_leave_it_complete(raced, cache):
-    assert raced[1] == ["-1.0\n"] * 3
+    assert raced[1] == ["-1.0\n"] * RACERS
     before = entries_in(cache)
     assert before and not any(path.suffix == ".tmp" for path in before)
     assert run_python("-c", STEP, NUMBA_CACHE_DIR=cache) == "-1.0\n"
