@@ -6,6 +6,7 @@ import tracemalloc
 from multiprocessing import get_context
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 
@@ -81,6 +82,22 @@ def growth_on_a_stream():
     return peak_growth(lambda: run(100_000))
 
 
+@numba.njit
+def observe_a_square_wave(trainer, steps):
+    x, out = np.ones(1), np.empty(1)
+    for _ in range(steps):
+        x[0] = -x[0]
+        loss = trainer.observe(x, x, out)
+    return loss
+
+
+def growth_on_a_compiled_stream(steps):
+    trainer = fb.Trainer(fb.MLP([1, 1], seed=0), optimizer=fb.SGD(0.1), batch_size=1)
+    observe_a_square_wave(trainer, 1)
+    growth = peak_growth(lambda: observe_a_square_wave(trainer, steps - 2))
+    return growth, observe_a_square_wave(trainer, 1), trainer.updates
+
+
 def in_new_process(function, *arguments):
     with get_context("spawn").Pool(1) as pool:
         return pool.apply_async(function, arguments).get(120)
@@ -95,6 +112,14 @@ def test_mapped_data_is_not_copied_and_scratch_does_not_grow(call, tmp_path):
 @needs_anonymous_rss
 def test_a_stream_is_learnt_in_constant_memory():
     assert in_new_process(growth_on_a_stream) < ALLOWED_BYTES
+
+
+@needs_anonymous_rss
+def test_a_hundred_million_compiled_steps_take_no_memory():
+    growth, loss, updates = in_new_process(growth_on_a_compiled_stream, 10**8)
+    assert growth < ALLOWED_BYTES
+    assert loss < 1e-10
+    assert updates == 10**8
 
 
 def unfold_a_terabyte(call):
