@@ -8,8 +8,9 @@ from fastbp._native.target import Precision
 
 MOST_NARROW_ROWS = 128  # in a block, or in a span of steps
 _PACKED_STEP = 24  # products of vectors that a step must save, to repay reading across them
-_LANE_SUM = 3  # adding up a vector's lanes
-_SOFTMAX_ROW = 30
+_LANE_SUM = 2.2  # adding up a vector's lanes
+_UNCACHED_BYTE = 0.4
+_SOFTMAX_ROW = 14
 _ELEMENTWISE = {"identity": 0, "relu": 1, "leaky_relu": 2, "tanh": 7, "softplus": 18, "gru": 30, "lstm": 48}
 _OTHER_ELEMENTWISE = 10
 
@@ -39,24 +40,27 @@ def packs_gates(inputs: int, units: int, gates: int, precision: Precision) -> bo
 
 
 def narrow_cost(
-    products: Sequence[Matmul], maps: Sequence[Elementwise], moved: int, precision: Precision, training: bool
-) -> tuple[float, float]:
-    """With samples in the lanes, what a row costs and what a block adds, each in rows laid out the ordinary way.
+    products: Sequence[Matmul],
+    maps: Sequence[Elementwise],
+    moved: int,
+    width: int,
+    precision: Precision,
+    training: bool,
+) -> tuple[float, float, float]:
+    """With samples in the lanes, the fields of a `NarrowCost`.
 
-    `moved` counts a row's inputs and outputs.
+    `moved` counts a row's inputs and outputs, and `width` all its numbers.
     """
-    lanes, per_block = precision.lanes, 0.0
-    by_row, narrow = (20 if training else 9) + moved / lanes, 2 + 0.3 * moved
+    lanes, per_block = precision.lanes, 170.0
+    by_row, narrow = 6 + 1.6 * moved / lanes, 0.3 * moved
     for inputs, outputs, flipped, passes in products:
-        share = 0.5 * passes if training else 0.5
-        if flipped:
-            by_row += outputs * (share * math.ceil(inputs / lanes) + _LANE_SUM) + 5 * training
-        else:
-            by_row += share * inputs * math.ceil(outputs / lanes) + 5 * training
-        narrow += (1.15 * share * inputs + 1 + training) * outputs / lanes
-        per_block += 1.5 * (inputs + 1) * outputs * training  # each weight's gradient ends as a sum over lanes
+        product, vectors = 0.45 * (passes if training else 1), math.ceil(outputs / lanes)
+        by_row += outputs * (product * math.ceil(inputs / lanes) + _LANE_SUM) if flipped else product * inputs * vectors
+        by_row += vectors * (10.5 if training else 1.5)
+        narrow += (product * inputs + (9 if training else 3)) * outputs / lanes
+        per_block += 1.4 * (inputs + 1) * outputs * training  # each weight's gradient ends as a sum over lanes
     for units, name in maps:
-        cycles = _ELEMENTWISE.get(name, _OTHER_ELEMENTWISE) * (1.3 if training else 1)
+        cycles = _ELEMENTWISE.get(name, _OTHER_ELEMENTWISE) * (1.6 if training else 1)
         by_row += cycles * math.ceil(units / lanes) + _SOFTMAX_ROW * (name == "softmax")
         narrow += cycles * units / lanes
-    return narrow / by_row, per_block / by_row
+    return narrow / by_row, per_block / by_row, (narrow + _UNCACHED_BYTE * width * precision.itemsize) / by_row

@@ -97,7 +97,7 @@ class Plan:
         model.stages, model.stage_count = address_of(self.stages), len(layers)
         model.pieces, model.piece_count = address_of(self.pieces), len(self.pieces)
         model.places, model.zeros, model.ones = map(address_of, (self.places, self.zeros, self.ones))
-        work = (builder.products, builder.maps, inputs + model.outputs, precision)
+        work = (builder.products, builder.maps, inputs + model.outputs, model.narrow_width, precision)
         model.narrow_prediction = NarrowCost(*_costs.narrow_cost(*work, training=False))
         model.narrow_training = NarrowCost(*_costs.narrow_cost(*work, training=True))
         self.linked = False  # whether the stages have their cells' kernels yet
@@ -137,6 +137,7 @@ class _Builder:
     def buffer(self, columns: int, room: int = 0) -> Buffer:
         stride = self.precision.padded(max(columns, room))
         self.widest = max(self.widest, stride)
+        self.model.narrow_width += columns
         if stride * self.precision.itemsize % 512 == 0:  # the rows would compete for a few cache sets
             stride += 64 // self.precision.itemsize
         self.width += stride

@@ -163,7 +163,7 @@ def _run_on_gpu(fits: list[Fit], show: Callable[[float], None]) -> None:
 def _run_on_cores(fits: list[Fit], threads: int | None, show: Callable[[float], None]) -> None:
     cores = threads or usable_cores()
     workers = max(min(cores, len(fits)), 1)
-    waiting = iter(sorted(fits, key=lambda fit: -fit.epochs.cost))  # the longest first, for balance
+    waiting = [None] * workers + sorted(fits, key=lambda fit: fit.epochs.cost)  # the longest first, for balance
     stop, done = threading.Event(), [0.0] * workers
 
     def work(worker: int) -> None:
@@ -174,7 +174,7 @@ def _run_on_cores(fits: list[Fit], threads: int | None, show: Callable[[float], 
             if not worker:
                 show(sum(done))
 
-        for finished, fit in enumerate(waiting):
+        for finished, fit in enumerate(iter(waiting.pop, None)):  # pop is atomic, even without a GIL
             try:
                 fit.run(cores // workers, report)
             except DivergenceError:

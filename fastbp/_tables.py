@@ -93,6 +93,7 @@ class NarrowCost(Record):
 
     row: float
     block: float
+    uncached_row: float  # its many short streams are slow once the steps of a block outgrow the cache
 
 
 class Model(Record):
@@ -110,6 +111,7 @@ class Model(Record):
     size: int  # of the parameters with their padding
     mirror_size: int
     places: Pointer[Int32]  # where each public parameter is among the padded ones
+    narrow_width: int  # the numbers of a row that the narrow layout touches
     narrow_prediction: NarrowCost
     narrow_training: NarrowCost
     forward_width: int  # of a workspace's row, without deltas

@@ -29,7 +29,7 @@ RAGGED = [9, 0, 3, 9, 1, 14, *[5, 2, 7] * 7, 14, 6]
 def build(request, dtype):
     def network(inputs, layers, **options):
         net = random_network(inputs, layers, dtype, **options)
-        net._model.narrow_prediction = net._model.narrow_training = NarrowCost(request.param == "ordinary", 0)
+        net._model.narrow_prediction = net._model.narrow_training = NarrowCost(*[request.param == "ordinary"] * 3)
         return net
 
     return network

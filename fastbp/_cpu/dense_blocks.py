@@ -12,15 +12,14 @@ from fastbp._cpu.job import (
 )
 from fastbp._cpu.layers import piece_gradient, weight_gradients
 from fastbp._cpu.passes import backward, backward_rows, forward, forward_rows, no_steps, score
-from fastbp._cpu.sources import Picks, Source, picked
+from fastbp._cpu.sources import CACHED_NUMBERS, Picks, Source, prefetch_rows, row_size
 from fastbp._cpu.workspace import Rows, one_row, other_rows, view
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Reals
-from fastbp._native.system import as_ints, as_reals, larger, pieces_of, prefetch, smaller
+from fastbp._native.system import as_ints, as_reals, larger, pieces_of, smaller
 from fastbp._tables import Piece
 
 PREFETCH_DISTANCE = 8  # samples, at least
-CACHED_NUMBERS = 100_000  # fewer stay in the level-2 cache
 
 
 @inline
@@ -38,14 +37,23 @@ def _weights(job: Job, rows: Rows) -> Reals:
 
 
 @inline
-def _prefetch_following(job: Job, first: int, count: int) -> None:
-    """Shuffled samples are cache misses that no processor can foresee, so ask for the next ones early."""
-    data, start = job.data, first + larger(count, PREFETCH_DISTANCE)
-    if job.order and data.total * (job.model.inputs + job.model.outputs) > CACHED_NUMBERS:
-        x, y = _samples(job, data.x, 0), _samples(job, data.y, 0)
-        for place in range(start, smaller(start + count, data.total - job.first)):
-            prefetch(picked(x, place))
-            prefetch(picked(y, place))
+def _prefetch(job: Job, source: Source, columns: int, first: int, count: int) -> None:
+    picks, size = _samples(job, source, first), row_size(source, columns)
+    if not picks.indices and picks.stride == size:
+        size, count = size * count, 1
+    prefetch_rows(picks, count, size)
+
+
+@inline
+def _prefetch_following(job: Job, rows: Rows, first: int) -> None:
+    """The processor foresees neither shuffled samples nor the order in which they are transposed."""
+    model, data, start = job.model, job.data, first + larger(rows.total, PREFETCH_DISTANCE)
+    if (job.order or rows.narrow) and data.total * (model.inputs + model.outputs) > CACHED_NUMBERS:
+        count = smaller(rows.total, data.total - job.first - start)
+        if count > 0:
+            _prefetch(job, data.x, model.inputs, start, count)
+            if data.y.kind:
+                _prefetch(job, data.y, 1 if data.labels else model.outputs, start, count)
 
 
 @inline
@@ -56,7 +64,7 @@ def _gather(job: Job, rows: Rows, first: int) -> None:
         read_targets(model, data, _samples(job, data.y, first), job.loss, rows)
         if data.weights.kind:
             read_weights(model, data, _samples(job, data.weights, first), rows)
-    _prefetch_following(job, first, rows.total)
+    _prefetch_following(job, rows, first)
 
 
 @kernel

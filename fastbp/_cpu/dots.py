@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from typing import Any
 
-from fastbp._cpu.matrix import Matrix, Panels
+from fastbp._cpu.matrix import Matrix, Panels, row_range
 from fastbp._native import target
 from fastbp._native.compiler import Kernel, inline, primitive
 from fastbp._native.emitter import INT, Emitter, Value, Variable
@@ -48,18 +48,15 @@ def _dot_tile(e: Emitter, rows: list[Value], w: Any, first: Value, group: int, i
 def _rows_kernel(group: int) -> Kernel[Any, None]:
     @primitive()
     def tiles(e: Emitter, x: Any, w: Any, begin: Value, end: Value, start: Any, out: Any) -> None:
-        whole = x.rows & -TILE_ROWS
-        for height, top, bottom in ((TILE_ROWS, 0, whole), (1, whole, x.rows)):
-            with e.loop(top, bottom, height, may_be_empty=True) as row, e.loop(begin, end, group) as first:
-                rows = [x.data + (row + r) * x.stride for r in range(height)]
-                corner = first & -e.lanes
-                # A vector of `out` is made a group at a time, and only its first group begins from `start`.
-                so_far = e.where(first == corner, start.data, out.data) + corner
-                stride = e.where(first == corner, start.stride, out.stride)
-                own = e.first_lanes(e.minimum(first + group, end) - corner) ^ e.first_lanes(first - corner)
-                for r, sums in enumerate(_dot_tile(e, rows, w, first, group, False)):
-                    before = e.load(so_far + (row + r) * stride)
-                    e.store(out.data + (row + r) * out.stride + corner, e.where(own, before + sums, before))
+        with e.loop(0, x.rows, TILE_ROWS) as row, e.loop(begin, end, group) as first:
+            rows, corner = [x.data + (row + r) * x.stride for r in range(TILE_ROWS)], first & -e.lanes
+            # A vector of `out` is made a group at a time, and only its first group begins from `start`.
+            so_far = e.where(first == corner, start.data, out.data) + corner
+            stride = e.where(first == corner, start.stride, out.stride)
+            own = e.first_lanes(e.minimum(first + group, end) - corner) ^ e.first_lanes(first - corner)
+            for r, sums in enumerate(_dot_tile(e, rows, w, first, group, False)):
+                before = e.load(so_far + (row + r) * stride)
+                e.store(out.data + (row + r) * out.stride + corner, e.where(own, before + sums, before))
 
     def dot_rows(x: Matrix, w: Matrix, begin: int, end: int, start: Matrix, out: Matrix) -> None:
         tiles(x, w, begin, end, start, out)
@@ -70,12 +67,12 @@ def _rows_kernel(group: int) -> Kernel[Any, None]:
 def _row_kernel(group: int) -> Kernel[Any, None]:
     @primitive()
     def tile(e: Emitter, x: Value, w: Any, first: Value, start: Value, out: Value) -> None:
-        for is_one_panel in e.cases((w.columns <= e.panel).cast(INT), (1, 0)):
+        for is_one_panel in e.cases(((w.columns <= e.panel) | (w.stride != 0)).cast(INT), (1, 0)):
             (sums,), before = _dot_tile(e, [x], w, first, group, is_one_panel), e.load(start + first)
             e.store(out + first, e.where(e.first_lanes(w.rows - first), before + sums, before))
 
-    def dot_row(x: Reals, w: Panels, first: int, start: Reals, out: Reals) -> None:
-        tile(x, Matrix(w.data, w.rows, w.columns, 0), first, start, out)
+    def dot_row(x: Reals, w: Matrix, first: int, start: Reals, out: Reals) -> None:
+        tile(x, w, first, start, out)
 
     return Kernel(dot_row, f"_{group}")
 
@@ -98,21 +95,28 @@ _dot_row = _by_group([_row_kernel(1 << power) for power in range(5)])
 
 
 @inline
+def _multiply_row(x: Reals, w: Matrix, start: Reals, out: Reals) -> None:
+    first = 0
+    while first < w.rows:
+        _dot_row(w.rows - first, x, w, first, start, out)
+        first += lanes()
+
+
+@inline
 def multiply_by_rows_of(x: Matrix, w: Matrix, start: Matrix, out: Matrix) -> None:
     """out = start + x · wᵀ."""
-    whole = w.rows & -smaller(TILE_COLUMNS, lanes())
-    if whole:
-        _dot_rows(whole, x, w, 0, whole, start, out)
-    if whole < w.rows:
-        _dot_rows(w.rows - whole, x, w, whole, w.rows, start, out)
+    tiled, whole = row_range(x, 0, x.rows & -TILE_ROWS), w.rows & -smaller(TILE_COLUMNS, lanes())
+    if tiled.rows and whole:
+        _dot_rows(whole, tiled, w, 0, whole, start, out)
+    if tiled.rows and whole < w.rows:
+        _dot_rows(w.rows - whole, tiled, w, whole, w.rows, start, out)
+    for row in range(tiled.rows, x.rows):
+        _multiply_row(x.data + row * x.stride, w, start.data + row * start.stride, out.data + row * out.stride)
 
 
 @inline
 def multiply_transposed(x: Matrix, w: Panels, start: Matrix, out: Matrix, single: bool) -> None:
     if single:
-        first = 0
-        while first < w.rows:
-            _dot_row(w.rows - first, x.data, w, first, start.data, out.data)
-            first += lanes()
+        _multiply_row(x.data, Matrix(w.data, w.rows, w.columns, 0), start.data, out.data)
     else:
         multiply_by_rows_of(x, Matrix(w.data, w.rows, w.columns, 0), start, out)

@@ -16,7 +16,7 @@ from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import ALIGNMENT, NULL, Address, Doubles, Ints, Reals, Record, Ref
 from fastbp._native.system import (
     align,
-    allocate,
+    allocate_scratch,
     as_ints,
     as_reals,
     free,
@@ -35,6 +35,7 @@ PREDICT, EVALUATE, DIFFERENTIATE = range(3)
 
 SPAN_ROWS = MOST_NARROW_ROWS  # steps × sequences that go through all the layers together, while they are in cache
 ADDRESS_ROOM, LANE_TABLES = SPAN_ROWS + 16, 4  # a table of addresses may be overrun by a vector
+CACHED_BYTES = 8 * 2**20  # of a workspace, that can be expected to stay in the last level of cache
 FEWEST_NARROW_LANES = 4  # fewer wait on latency in either layout
 MOST_NARROW_STEPS = 2**14  # to unfold; the idle rows of longer sequences could take much memory
 GROUP_ROWS = 16  # threads that work on one block split it at multiples of this
@@ -125,14 +126,17 @@ def _is_cooperative(model: Model, goal: int, items: int) -> bool:
 
 
 @inline
-def narrow_pays(job: Job, rows: int, padded_rows: int, blocks: int) -> bool:
-    cost = job.model.narrow_training if job.goal == DIFFERENTIATE else job.model.narrow_prediction
-    return padded_rows * cost.row + blocks * cost.block < rows
+def _cached_narrow_rows(model: Model) -> int:
+    return CACHED_BYTES // (model.narrow_width * itemsize())
 
 
 @inline
-def span_rows(job: Job, narrow: bool) -> int:
-    return SPAN_ROWS
+def narrow_pays(job: Job, rows: int, padded_rows: int, blocks: int) -> bool:
+    model = job.model
+    cost = model.narrow_training if job.goal == DIFFERENTIATE else model.narrow_prediction
+    keeps_steps = job.goal == DIFFERENTIATE and model.state_size != 0
+    row = cost.uncached_row if keeps_steps and padded_rows > _cached_narrow_rows(model) else cost.row
+    return padded_rows * row + blocks * cost.block < rows
 
 
 @inline
@@ -145,9 +149,10 @@ def _may_be_narrow(job: Job, items: int, longest: int) -> bool:
         if longest > MOST_NARROW_STEPS or _is_cooperative(model, job.goal, items):
             return False
     rows = smaller(items, SPAN_ROWS)
-    if model.state_size:
-        return rows >= FEWEST_NARROW_LANES and narrow_pays(job, rows, padded(rows), 0)
-    return narrow_pays(job, rows, padded(rows), 1)
+    if not model.state_size:
+        return narrow_pays(job, rows, padded(rows), 1)
+    fewest = smaller(rows, lanes()) * longest
+    return rows >= FEWEST_NARROW_LANES and narrow_pays(job, fewest, lanes() * longest, lanes() * longest // SPAN_ROWS)
 
 
 @kernel
@@ -158,6 +163,8 @@ def _block_size(job: Job, items: int, longest: int) -> int:
             return smaller(items, 2 * SPAN_ROWS)
         return smaller(items, SPAN_ROWS if narrow or model.size >= SHARED_SIZE else SPAN_ROWS // 2)
     most = panel() if narrow else 32 if model.size >= LARGE_SIZE else 16
+    if narrow and job.goal == DIFFERENTIATE:
+        most = larger(smaller(most, _cached_narrow_rows(model) // larger(longest, 1) & -lanes()), lanes())
     if cycles(model, items, job.goal) * longest < 2 * CYCLES_PER_WAITING_THREAD:
         return smaller(items, most)
     blocks = 2 * pieces_of(items, 2 * most)  # equal, and an even number, so that threads finish together
@@ -217,7 +224,7 @@ def _reserve(call: Call, job: Job, items: int, longest: int, total: int, threads
 
     job.reserved_items = 0
     if size > job.memory_size:
-        memory = allocate(int(size)) if size <= model.memory_limit else 0
+        memory = allocate_scratch(int(size)) if size <= model.memory_limit else 0
         if not memory:
             code = faults.TOO_LONG if training and model.state_size else faults.TOO_LARGE
             return refuse(call, code, faults.X, int(size / 1e6), longest, 0)
@@ -253,7 +260,7 @@ def reserve(call: Call, job: Job, items: int, longest: int, total: int, threads:
 @inline
 def reserve_extra(call: Call, job: Job, size: int) -> int:
     if size > job.extra_size:
-        memory = allocate(size + ALIGNMENT) if size <= job.model.memory_limit else 0
+        memory = allocate_scratch(size + ALIGNMENT) if size <= job.model.memory_limit else 0
         if not memory:
             return refuse(call, faults.TOO_LARGE, faults.X, size // 10**6, 0, 0)
         free(job.extra_memory)

@@ -14,7 +14,7 @@ from fastbp._cpu.matmul import (
 from fastbp._cpu.matrix import Column, Matrix, Panels, column_range, copy, repeated, row_range
 from fastbp._cpu.workspace import Rows, view
 from fastbp._formulas.activations import SOFTMAX
-from fastbp._native.compiler import inline, kernel
+from fastbp._native.compiler import inline
 from fastbp._native.records import Reals
 from fastbp._native.system import lanes, padded, smaller
 from fastbp._tables import NO_FLOOR, Model, Piece, Product, Stage
@@ -98,7 +98,7 @@ def activation_backward(stage: Stage, rows: Rows) -> None:
     apply_slope(stage, view(rows, stage.sums), view(rows, stage.outputs), view(rows, stage.d_sums), rows.single)
 
 
-@kernel
+@inline
 def _narrow_gradient(model: Model, piece: Piece, rows: Rows, gradient: Reals, add: bool) -> None:
     left, right = row_range(view(rows, piece.left), piece.left_column, piece.rows), view(rows, piece.right)
     columns = smaller(piece.columns, piece.product.columns - piece.first_column)

@@ -1,5 +1,6 @@
 """Which row of a workspace each step of a block's sequences takes, and where that step is in the caller's arrays."""
 
+from fastbp._cpu.binding import Data
 from fastbp._cpu.job import (
     ADDRESS_ROOM,
     FEWEST_NARROW_LANES,
@@ -9,10 +10,9 @@ from fastbp._cpu.job import (
     Lane,
     indices_of,
     narrow_pays,
-    span_rows,
     workspace_of,
 )
-from fastbp._cpu.sources import Picks, Source, locate, steps_from
+from fastbp._cpu.sources import CACHED_NUMBERS, Picks, Source, locate, prefetch_rows, row_size, steps_from
 from fastbp._cpu.time_loop import first_row
 from fastbp._cpu.workspace import Rows
 from fastbp._native.compiler import inline, kernel, primitive
@@ -65,7 +65,7 @@ def open_block(job: Job, task: int, thread: int, block: Block) -> None:
     block.memory, block.capacity, block.lanes, block.sequences = memory, job.capacity, lanes, count
     may_be_narrow = job.may_be_narrow != 0 and count >= FEWEST_NARROW_LANES
     block.narrow = may_be_narrow and narrow_pays(job, rows, padded_rows, pieces_of(padded_rows, SPAN_ROWS))
-    block.span = larger(span_rows(job, block.narrow != 0) // first_row(count, block.narrow != 0), 1)
+    block.span = SPAN_ROWS // first_row(count, block.narrow != 0)
     block.all_scored, block.origin, block.addresses = all_scored, 0, indices_of(job, memory)
     block.offsets = block.addresses + (1 + LANE_TABLES) * ADDRESS_ROOM
     block.offsets[0] = 0
@@ -115,3 +115,16 @@ def pick(source: Source, starts: Ints, block: Block, start: int, stop: int) -> P
         row, shift = first_row(block.offsets[t], block.narrow != 0), (block.origin + t) * source.step_stride
         _list_step(starts, block.offsets[t + 1] - row, shift, block.addresses + (row - first))
     return Picks(source.kind, 0, 1, block.addresses, source.column_stride)
+
+
+@inline
+def prefetch_span(data: Data, source: Source, starts: Ints, columns: int, block: Block, start: int, stop: int) -> None:
+    """Ask for the span after this one, as the processor cannot follow so many streams."""
+    if (
+        block.sequences > 1
+        and data.total * columns > CACHED_NUMBERS
+        and source.step_stride == row_size(source, columns)
+    ):
+        running = rows_of(block, stop - 1, stop).total if block.origin + stop < block.lanes.steps else 0
+        following = Picks(source.kind, (block.origin + stop) * source.step_stride, 1, starts, source.column_stride)
+        prefetch_rows(following, smaller(running, block.sequences), (stop - start) * source.step_stride)

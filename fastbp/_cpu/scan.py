@@ -20,9 +20,9 @@ from fastbp._cpu.sources import (
     to_scaled,
 )
 from fastbp._formulas.losses import CROSS_ENTROPY, SSE
-from fastbp._native.bridge import FLOAT32, Call, refuse
+from fastbp._native.bridge import FLOAT32, INT64, Call, refuse
 from fastbp._native.compiler import inline, kernel
-from fastbp._native.system import is_finite, larger, rounded, smaller
+from fastbp._native.system import as_ints, is_finite, larger, rounded, smaller
 from fastbp._tables import Model, Rescaling
 
 SUM_TOLERANCE = 1e-3  # for probabilities that were rounded for a file, or computed in float32
@@ -108,6 +108,11 @@ def _count_classes(model: Model, call: Call, data: Data, sequence: int, step: in
 @kernel
 def _count_labels(labels: Picks, steps: int, classes: int) -> int:
     """How many are class numbers, up to the first that is not."""
+    if labels.kind == INT64:
+        for step in range(steps):
+            if not 0 <= as_ints(labels.address + step * labels.stride)[0] < classes:
+                return step
+        return steps
     for step in range(steps):
         label = read_number(labels.kind, labels.address + step * labels.stride)
         if not (0.0 <= label < classes and label == int(label)):

@@ -11,7 +11,7 @@ from fastbp._cpu.gather import (
 from fastbp._cpu.job import DIFFERENTIATE, PREDICT, Job, Lane, gradient_of, put_partial
 from fastbp._cpu.layers import weight_gradients
 from fastbp._cpu.matrix import fill
-from fastbp._cpu.packing import Block, open_block, pack, pick, rows_of, starts_in
+from fastbp._cpu.packing import Block, open_block, pack, pick, prefetch_span, rows_of, starts_in
 from fastbp._cpu.passes import UNSCORED, Score, backward_rows, clear_carries, forward_rows, score
 from fastbp._cpu.sources import Picks, Source, steps_from
 from fastbp._cpu.time_loop import Steps
@@ -62,6 +62,7 @@ def _mark_unscored(block: Block, start: int, stop: int, weights: Reals) -> None:
 def _score_span(job: Job, block: Block, start: int, stop: int) -> Score:
     model, data, rows = job.model, job.data, rows_of(block, start, stop)
     read_targets(model, data, pick(data.y, block.y_starts, block, start, stop), job.loss, rows)
+    prefetch_span(data, data.y, block.y_starts, 1 if data.labels else model.outputs, block, start, stop)
     weights = view(rows, model.row_weights).data
     if data.weights.kind:
         read_weights(model, data, pick(data.weights, block.weight_starts, block, start, stop), rows)
@@ -76,6 +77,7 @@ def _forward_span(job: Job, block: Block, start: int, stop: int, body: Model) ->
     model, data, rows = job.model, job.data, rows_of(block, start, stop)
     read_inputs(model, pick(data.x, block.x_starts, block, start, stop), data.is_scaled, rows)
     is_unread = block.origin + stop <= block.unread
+    prefetch_span(data, data.x, block.x_starts, model.inputs, block, start, stop)
     forward_rows(body if is_unread else model, rows, Steps(block.offsets, start, stop))
     if is_unread:
         return Score(0.0, 0.0, 0.0)

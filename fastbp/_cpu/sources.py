@@ -11,9 +11,11 @@ from fastbp._native.bridge import FLOAT32, FLOAT64, INT64
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import DOUBLE, INT, SINGLE, Emitter, Value, Variable
 from fastbp._native.records import Doubles, Ints, Record
-from fastbp._native.system import as_doubles, as_ints, itemsize
+from fastbp._native.system import as_doubles, as_ints, itemsize, prefetch
 from fastbp._tables import Rescaling
 
+CACHE_LINE, READ_AHEAD = 64, 4096  # bytes
+CACHED_NUMBERS = 100_000  # fewer stay in the level-2 cache
 ELEMENTS = {FLOAT32: SINGLE, FLOAT64: DOUBLE, INT64: INT}
 
 
@@ -60,6 +62,13 @@ def locate(source: Source, sequence: int, step: int) -> int:
 @inline
 def steps_from(source: Source, sequence: int, step: int) -> Picks:
     return Picks(source.kind, locate(source, sequence, step), source.step_stride, as_ints(0), source.column_stride)
+
+
+@inline
+def row_size(source: Source, columns: int) -> int:
+    """In bytes, as far as its numbers are adjacent."""
+    size = 4 if source.kind == FLOAT32 else 8
+    return size * columns if source.column_stride == size else size
 
 
 @inline
@@ -149,13 +158,15 @@ def _visit(
         return convert(e, value, e.real, units, column, scaled, load)
 
     whole = columns & -e.lanes
-    tail = e.first_lanes(columns - whole)
+    tail, ahead = e.first_lanes(columns - whole), e.where(picks.indices.cast(INT) == 0, e.integer(READ_AHEAD), 0)
     for kind in e.cases(_dense_kind(e, picks, columns), (FLOAT32, FLOAT64, 0)):
         with e.loop(0, rows) as row:
             address = _row_address(e, picks, row)
             if kind:
                 start = typed(address, kind)
                 with e.loop(0, whole, e.lanes, may_be_empty=True) as column:
+                    for line in range(0, e.lanes * (4 if kind == FLOAT32 else 8), CACHE_LINE):
+                        e.prefetch((start + column).cast(INT) + ahead + line)
                     take(row, column, own(e.load(start + column), column))
                 with e.when(whole < columns):
                     take(row, whole, own(e.load(start + whole, tail), whole))
@@ -223,3 +234,12 @@ def read_rows(picks: Picks, units: Units, out: Matrix) -> None:
 @kernel
 def write_rows(matrix: Matrix, units: Units, picks: Picks) -> None:
     write(matrix, units, picks)
+
+
+@kernel
+def prefetch_rows(picks: Picks, rows: int, size: int) -> None:
+    """Ask for the first `size` bytes of each row."""
+    for row in range(rows):
+        start = picked(picks, row)
+        for line in range(start & -CACHE_LINE, start + size, CACHE_LINE):
+            prefetch(line)

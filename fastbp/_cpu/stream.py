@@ -9,8 +9,8 @@ from fastbp._cpu.gather import read_inputs, read_targets, write_outputs
 from fastbp._cpu.job import reserve
 from fastbp._cpu.layers import weight_gradients
 from fastbp._cpu.learner import SLIDING, Learner, claim, refuse_plainly, unclaim
-from fastbp._cpu.matrix import Matrix, copy, map_vectors
-from fastbp._cpu.optimize import learn, train
+from fastbp._cpu.matrix import Matrix, copy
+from fastbp._cpu.optimize import learn, mean_factor, train
 from fastbp._cpu.passes import backward, is_entropy, no_steps, score
 from fastbp._cpu.sample_calls import (
     Scratch,
@@ -24,10 +24,10 @@ from fastbp._cpu.scan import scan_whole
 from fastbp._cpu.schedule import advance_contexts
 from fastbp._cpu.sources import Source, own_kind, steps_from
 from fastbp._cpu.workspace import Rows, one_row, view, whole_state
-from fastbp._formulas.losses import CROSS_ENTROPY, SSE
+from fastbp._formulas.losses import CROSS_ENTROPY
 from fastbp._native.bridge import ABSENT, FLOAT64, Call
 from fastbp._native.compiler import inline, kernel, primitive
-from fastbp._native.emitter import Emitter, Value
+from fastbp._native.emitter import Emitter, Value, Variable
 from fastbp._native.records import NULL, Reals
 from fastbp._native.system import (
     address,
@@ -50,7 +50,10 @@ from fastbp._tables import Model
 
 @primitive(bool)
 def _all_finite(e: Emitter, row: Any) -> Value:
-    return map_vectors(e, lambda value: [value * 0], [row], [], sums=1, masked=False)[0] == 0
+    poison = Variable(e.vector(0))
+    with e.loop(0, row.columns, e.lanes) as column:
+        poison.value += e.load(row.data + column) * 0
+    return e.count(poison.value != 0) == 0
 
 
 @inline
@@ -163,7 +166,7 @@ def _observe(learner: Learner, call: Call, sample: Data, scratch: Scratch, rows:
     loss = 0.0
     if stream.seen >= larger(learner.washout, learner.length - learner.stride if learner.truncation == SLIDING else 0):
         job.loss_sum, job.weight_sum, job.targets = score(model, rows, model.ones, learner.loss, True)
-        loss = job.loss_sum if learner.loss == SSE or job.targets == 0.0 else job.loss_sum / job.targets
+        loss = job.loss_sum * mean_factor(job) if job.targets else 0.0
     if not (is_finite(loss) and _next_state_is_finite(model, rows)):
         return refuse_plainly(call, faults.DIVERGED, learner.progress.updates + 1)
 

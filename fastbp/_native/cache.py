@@ -31,7 +31,7 @@ def source_digest() -> str:
 @functools.cache
 def _folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    compiler = (numba.__version__, llvmlite.__version__)
+    compiler = (numba.__version__, llvmlite.__version__, object.__basicsize__)  # the bridge reads objects
     key = repr((source_digest(), compiler, target.TRIPLE, target.CPU, target.FEATURES, target.SHAPE))
     return Path(numba.config.CACHE_DIR or home, "fastbp", hashlib.sha256(key.encode()).hexdigest()[:24])
 

@@ -202,8 +202,8 @@ class Emitter:
         return tag_access(instruction, "numbers") if pointer.type.pointee in (SINGLE, DOUBLE) else instruction
 
     def prefetch(self, pointer: Value) -> None:
-        """For reading, into the level-2 cache."""
-        options = (pointer.wrap(INT32(option)) for option in (0, 2, 1))
+        """For reading, into every level of cache."""
+        options = (pointer.wrap(INT32(option)) for option in (0, 3, 1))
         self.call("llvm.prefetch.p0", ir.VoidType(), pointer.cast(BYTE.as_pointer()), *options)
 
     def call(self, name: str, result: ir.Type, *arguments: Value) -> Value:
