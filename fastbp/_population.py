@@ -48,7 +48,7 @@ def fit_many(
     if executor is not None and not hasattr(executor, "submit"):
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}")
     tasks = _tasks(len(members), data, fit_options)
-    if unknown := fit_options.keys() - {field.name for field in dataclasses.fields(FitOptions)}:
+    if unknown := fit_options.keys() - FitOptions.__annotations__.keys():
         raise TypeError(f"fit_many has no option {min(unknown)!r}; it takes those of Trainer.fit")
     options = FitOptions(**fit_options)
     fits = _checked_fits(members, tasks, options)
@@ -186,17 +186,24 @@ def _run_on_cores(fits: list[Fit], threads: int | None, show: Callable[[float], 
                 raise
             done[worker] = finished + 1
 
-    with ThreadPoolExecutor(workers) as pool:
+    if workers == 1:
+        work(0)
+    else:
+        _share(work, workers, stop, lambda: show(sum(done)))
+    show(len(fits))
+
+
+def _share(work: Callable[[int], None], workers: int, stop: threading.Event, poll: Callable[[], None]) -> None:
+    with ThreadPoolExecutor(workers - 1) as pool:
         try:
             others = [pool.submit(work, worker) for worker in range(1, workers)]
             work(0)
             while concurrent.futures.wait(others, _POLL_SECONDS).not_done:
-                show(sum(done))
+                poll()
         finally:
             stop.set()
     for other in others:
         other.result()
-    show(len(fits))
 
 
 def _fit_group(pickled: bytes, tasks: list[_Task], options: FitOptions, threads: int | None) -> list[History]:
