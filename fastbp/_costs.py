@@ -39,6 +39,13 @@ def packs_gates(inputs: int, units: int, gates: int, precision: Precision) -> bo
     return spared * (inputs + units) >= _PACKED_STEP or flips(inputs, gates * units, precision)
 
 
+def mirrored_rows(products: Sequence[Matmul], precision: Precision) -> int:
+    """Below this, dot products pass deltas back sooner than the weights can be transposed. Long ones cost least."""
+    inputs = sum(one.inputs for one in products if not one.flipped)
+    weights = sum(one.inputs * one.outputs for one in products if not one.flipped)
+    return min(max(4 * weights // (precision.lanes * max(inputs, 1)), 6), 24)
+
+
 def narrow_cost(
     products: Sequence[Matmul],
     maps: Sequence[Elementwise],

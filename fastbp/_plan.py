@@ -97,6 +97,7 @@ class Plan:
         model.stages, model.stage_count = address_of(self.stages), len(layers)
         model.pieces, model.piece_count = address_of(self.pieces), len(self.pieces)
         model.places, model.zeros, model.ones = map(address_of, (self.places, self.zeros, self.ones))
+        model.mirrored_rows = _costs.mirrored_rows(builder.products[1:], precision)
         work = (builder.products, builder.maps, inputs + model.outputs, model.narrow_width, precision)
         model.narrow_prediction = NarrowCost(*_costs.narrow_cost(*work, training=False))
         model.narrow_training = NarrowCost(*_costs.narrow_cost(*work, training=True))

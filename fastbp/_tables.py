@@ -110,6 +110,7 @@ class Model(Record):
     body_pieces: int
     size: int  # of the parameters with their padding
     mirror_size: int
+    mirrored_rows: int  # the fewest in a batch that repay transposing the weights
     places: Pointer[Int32]  # where each public parameter is among the padded ones
     narrow_width: int  # the numbers of a row that the narrow layout touches
     narrow_prediction: NarrowCost

@@ -22,8 +22,6 @@ from fastbp._native.records import NULL, Reals
 from fastbp._native.system import address, address_of_kernel, copy_bytes, padded, pieces_of, size_of, smaller
 from fastbp._tables import Piece
 
-MIRRORED_ROWS = 6  # for fewer, dot products with the weights as they lie are quicker
-
 
 @inline
 def piece_in(numbers: Reals, piece: Piece) -> Matrix:
@@ -60,7 +58,7 @@ _DENSE = address_of_kernel(run_dense_block)
 
 @inline
 def _has_many_rows(job: Job) -> bool:
-    return job.count * job.reserved_longest >= MIRRORED_ROWS
+    return job.count * job.reserved_longest >= job.model.mirrored_rows
 
 
 @kernel

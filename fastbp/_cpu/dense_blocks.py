@@ -11,12 +11,13 @@ from fastbp._cpu.job import (
     workspace_of,
 )
 from fastbp._cpu.layers import piece_gradient, weight_gradients
+from fastbp._cpu.matrix import Matrix
 from fastbp._cpu.passes import backward, backward_rows, forward, forward_rows, no_steps, score
-from fastbp._cpu.sources import CACHED_NUMBERS, Picks, Source, prefetch_rows, row_size
+from fastbp._cpu.sources import CACHED_NUMBERS, Picks, Source, own_kind, prefetch_rows, row_size
 from fastbp._cpu.workspace import Rows, one_row, other_rows, view
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Reals
-from fastbp._native.system import as_ints, as_reals, larger, pieces_of, smaller
+from fastbp._native.system import as_ints, as_reals, itemsize, larger, padded, pieces_of, smaller
 from fastbp._tables import Piece
 
 PREFETCH_DISTANCE = 8  # samples, at least
@@ -57,14 +58,31 @@ def _prefetch_following(job: Job, rows: Rows, first: int) -> None:
 
 
 @inline
-def _gather(job: Job, rows: Rows, first: int) -> None:
-    model, data = job.model, job.data
-    read_inputs(model, _samples(job, data.x, first), data.is_scaled, rows)
+def _can_stay(job: Job, rows: Rows) -> bool:
+    """Whether the first layer can read the caller's x where it lies. The gradient would read it too slowly."""
+    model, x = job.model, job.data.x
+    if job.goal == DIFFERENTIATE or rows.single or rows.narrow or job.order or model.input_units.active:
+        return False
+    needs_padding = model.stages.product.flipped and model.inputs != padded(model.inputs)
+    is_plain = x.kind == own_kind() and x.column_stride == itemsize() and not x.step_stride & itemsize() - 1
+    return is_plain and not needs_padding
+
+
+@inline
+def _gather(job: Job, rows: Rows, first: int) -> Matrix:
+    """Returns the inputs."""
+    model, data, x = job.model, job.data, view(rows, job.model.x)
+    picks = _samples(job, data.x, first)
+    if _can_stay(job, rows):
+        x = Matrix(as_reals(picks.address), rows.total, model.inputs, picks.stride // itemsize())
+    else:
+        read_inputs(model, picks, data.is_scaled, rows)
     if job.goal != PREDICT:
         read_targets(model, data, _samples(job, data.y, first), job.loss, rows)
         if data.weights.kind:
             read_weights(model, data, _samples(job, data.weights, first), rows)
     _prefetch_following(job, rows, first)
+    return x
 
 
 @kernel
@@ -83,8 +101,7 @@ def differentiate_sample(job: Job) -> None:
 def _propagate(job: Job, rows: Rows, first: int, task: int, group: int) -> None:
     """Everything but the weight gradients, for samples from `first`. Each `group` rows leave a partial score."""
     model, out, rows = job.model, job.data.out, other_rows(rows, rows.first, rows.total)
-    _gather(job, rows, first)
-    forward_rows(model, rows, no_steps())
+    forward_rows(model, _gather(job, rows, first), rows, no_steps())
     if job.goal == PREDICT:
         write_outputs(model, rows, _samples(job, out, first))
         return

@@ -83,7 +83,8 @@ def begin_run(run: Run, call: Call) -> int:
 @inline
 def _begin_epoch(run: Run) -> None:
     learner = run.learner
-    back_up(learner, False)
+    if learner.iterate:
+        back_up(learner, False)
     copy_bytes(learner.progress, run.at_start, size_of(Progress))
     run.loss_sum = run.weight_sum = 0.0
     if run.job.order:
@@ -107,9 +108,12 @@ def _train(run: Run, call: Call) -> int:
             if not run.place:
                 _begin_epoch(run)
             _begin_batch(run)
-        code = train(call, learner, job, False)
+        # An undoable step makes the epoch's backup as it goes, which saves a pass over the weights.
+        undoable = not learner.iterate and learner.progress.updates == run.at_start.updates
+        code = train(call, learner, job, undoable)
         if code == faults.DIVERGED:
-            back_up(learner, True)
+            if not undoable:
+                back_up(learner, True)
             copy_bytes(run.at_start, learner.progress, size_of(Progress))
         if code:
             return code

@@ -31,9 +31,9 @@ def mirror_of(mirror: Reals, product: Product) -> Panels:
 
 
 @inline
-def affine_forward(model: Model, stage: Stage, rows: Rows) -> None:
-    """sums = bias + inputs · weights."""
-    x, sums, w = view(rows, stage.inputs), view(rows, stage.sums), weights_of(model, stage.product)
+def affine_forward(model: Model, stage: Stage, x: Matrix, rows: Rows) -> None:
+    """sums = bias + x · weights."""
+    sums, w = view(rows, stage.sums), weights_of(model, stage.product)
     bias = repeated(model.weights + stage.bias, sums)
     if rows.narrow:
         copy(Column(bias.data, 1), sums)

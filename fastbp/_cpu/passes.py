@@ -30,15 +30,20 @@ def no_steps() -> Steps:
 
 
 @inline
-def forward(model: Model, rows: Rows, steps: Steps) -> None:
+def _forward_from(model: Model, x: Matrix, rows: Rows, steps: Steps) -> None:
     for index in range(model.stage_count):
         stage = model.stages[index]
-        affine_forward(model, stage, rows)
+        affine_forward(model, stage, view(rows, stage.inputs) if index else x, rows)
         if steps.offsets and stage.unfold:
             bias_unfed_sums(model, stage, rows)
             run_cell(stage.unfold, model, as_reals(0), stage, rows, steps)
         else:
             activation_forward(stage, rows)
+
+
+@inline
+def forward(model: Model, rows: Rows, steps: Steps) -> None:
+    _forward_from(model, view(rows, model.x), rows, steps)
 
 
 @inline
@@ -57,11 +62,12 @@ def backward(model: Model, mirror: Reals, rows: Rows, steps: Steps, loss: int, t
 
 
 @kernel
-def forward_rows(model: Model, rows: Rows, steps: Steps) -> None:
+def forward_rows(model: Model, x: Matrix, rows: Rows, steps: Steps) -> None:
+    """`x` is the workspace's inputs, or the caller's own."""
     if rows.narrow:
-        forward(model, laid_out(rows, True), steps)
+        _forward_from(model, x, laid_out(rows, True), steps)
     else:
-        forward(model, laid_out(rows, False), steps)
+        _forward_from(model, x, laid_out(rows, False), steps)
 
 
 @kernel

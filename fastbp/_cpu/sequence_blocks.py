@@ -78,7 +78,7 @@ def _forward_span(job: Job, block: Block, start: int, stop: int, body: Model) ->
     read_inputs(model, pick(data.x, block.x_starts, block, start, stop), data.is_scaled, rows)
     is_unread = block.origin + stop <= block.unread
     prefetch_span(data, data.x, block.x_starts, model.inputs, block, start, stop)
-    forward_rows(body if is_unread else model, rows, Steps(block.offsets, start, stop))
+    forward_rows(body if is_unread else model, view(rows, model.x), rows, Steps(block.offsets, start, stop))
     if is_unread:
         return Score(0.0, 0.0, 0.0)
     if job.goal != PREDICT:

@@ -22,7 +22,7 @@ from fastbp._cpu.sample_calls import (
 )
 from fastbp._cpu.scan import scan_whole
 from fastbp._cpu.schedule import advance_contexts
-from fastbp._cpu.sources import Source, own_kind, steps_from
+from fastbp._cpu.sources import Source, own_kind, read_number, steps_from
 from fastbp._cpu.workspace import Rows, one_row, view, whole_state
 from fastbp._formulas.losses import CROSS_ENTROPY
 from fastbp._native.bridge import ABSENT, FLOAT64, Call
@@ -38,8 +38,10 @@ from fastbp._native.system import (
     is_finite,
     itemsize,
     larger,
+    largest,
     local,
     padded,
+    prefetch,
     restore_mode,
     size_of,
     stack_bytes,
@@ -49,11 +51,17 @@ from fastbp._tables import Model
 
 
 @primitive(bool)
-def _all_finite(e: Emitter, row: Any) -> Value:
-    poison = Variable(e.vector(0))
+def _all_within(e: Emitter, row: Any, lowest: Value, highest: Value) -> Value:
+    outside = Variable(e.integer(0))
     with e.loop(0, row.columns, e.lanes) as column:
-        poison.value += e.load(row.data + column) * 0
-    return e.count(poison.value != 0) == 0
+        values = e.load(row.data + column)
+        outside.value += e.lanes - e.count((values >= lowest) & (values <= highest))
+    return outside.value == 0
+
+
+@inline
+def _all_finite(row: Matrix) -> bool:
+    return _all_within(row, -largest(), largest())
 
 
 @inline
@@ -73,8 +81,14 @@ def _bind(learner: Learner, call: Call, sample: Data) -> int:
 
 @inline
 def _check_values(learner: Learner, call: Call, sample: Data, rows: Rows) -> int:
-    model = learner.model
-    if not is_entropy(learner.loss) and _all_finite(view(rows, model.x)) and _all_finite(view(rows, model.targets)):
+    """Only a sample that is unusual in some way gets the whole scan."""
+    model, targets = learner.model, view(rows, learner.model.targets)
+    if learner.loss == CROSS_ENTROPY:  # a class number that is out of range was read as NaN
+        label = read_number(sample.y.kind, sample.y.address)
+        is_usual = sample.labels != 0 and _all_finite(targets) and label == int(label)
+    else:
+        is_usual = _all_within(targets, 0.0, 1.0) if is_entropy(learner.loss) else _all_finite(targets)
+    if is_usual and _all_finite(view(rows, model.x)):
         return faults.OK
     sample.batched, sample.sequences, sample.lengths, sample.longest, sample.total = 0, 1, NULL, 1, 1
     sample.weights.kind = ABSENT
@@ -172,6 +186,9 @@ def _observe(learner: Learner, call: Call, sample: Data, scratch: Scratch, rows:
 
     if stream.pending + 1 < stream.capacity:
         stream.pending += 1
+        # The next call's claim will wait for its stores.
+        prefetch(_pending_row(stream.x, stream.pending + 1, model.inputs).data)
+        prefetch(_pending_row(stream.y, stream.pending + 1, model.outputs).data)
     else:
         mode = flush_denormals()
         if stream.capacity == 1 and not (model.state_size or learner.iterate):

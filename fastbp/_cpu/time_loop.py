@@ -122,7 +122,7 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
         for index in range(stage.inner_count if is_deep else 0):
             activation_forward(last, now)
             last = stage.inner[index]
-            affine_forward(model, last, now)
+            affine_forward(model, last, view(now, last.inputs), now)
         following = view(other_rows(now, first_row(now.first + now.total, now.narrow), now.total), stage.state)
         sums, y = view(now, last.sums), view(now, last.outputs)
         gates_forward(last.activation, last.gain, _spacing(last, now), sums, state, following, y)

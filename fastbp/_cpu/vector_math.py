@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
@@ -27,11 +28,16 @@ def _split(constant: Fraction, bits: int, parts: int) -> list[float]:
 
 
 @functools.cache
-def _exp_tail(terms: int) -> list[float]:
-    """(exp(r) - 1 - r) / r² for |r| ≤ ln(2) / 2: its Taylor series, economised to so many terms."""
+def _exp_tail(terms: int, steps: int) -> list[float]:
+    """(exp(r) - 1 - r) / r² for |r| ≤ ln(2) / (2·steps): its Taylor series, economised to so many terms."""
     taylor = np.polynomial.Polynomial([1 / math.factorial(k) for k in range(2, 18)])
-    chebyshev = taylor.convert(domain=[-0.35, 0.35], kind=np.polynomial.Chebyshev)
+    chebyshev = taylor.convert(domain=[-0.35 / steps, 0.35 / steps], kind=np.polynomial.Chebyshev)
     return list(chebyshev.truncate(terms).convert(kind=np.polynomial.Polynomial).coef)
+
+
+def _bends(steps: int, mantissa: int) -> np.ndarray:
+    """By how many units in the last place 2^t falls short of 1 + t, at each step from 0 to 1."""
+    return np.array([round((1 + t - 2**t) * 2**mantissa) for t in (Decimal(n) / steps for n in range(steps))])
 
 
 @functools.cache
@@ -62,6 +68,10 @@ class VectorMath:
         self.single = e.real == SINGLE
         self.mantissa, self.exponent_bias, self.bits = (23, 127, INT32) if self.single else (52, 1023, INT)
         self.rounder = 1.5 * 2**self.mantissa  # adding it leaves a whole number in the low bits
+        self.has_avx512 = target.HAS_MASKS and target.SHAPE.size == 64
+        # exp looks up so many steps between two powers of two, and needs a shorter series for the rest.
+        self.steps = 2 * e.lanes if self.has_avx512 else 1
+        self.tail = _exp_tail((2 if self.single else 5) if self.has_avx512 else 5 if self.single else 10, self.steps)
 
     def abs(self, x: Value) -> Value:
         return self.e.math("fabs", x)
@@ -71,7 +81,7 @@ class VectorMath:
 
     def divide(self, x: Value, divisor: Value) -> Value:
         """By Newton's method from AVX-512's estimate, which leaves the slow divider to `sqrt`."""
-        if not (target.HAS_MASKS and target.SHAPE.size == 64):
+        if not self.has_avx512:
             return x / divisor
         name, every_lane = f"llvm.x86.avx512.rcp14.{'ps' if self.single else 'pd'}.512", ir.IntType(self.e.lanes)(-1)
         estimate = self.e.call(name, x.type, divisor, divisor, x.wrap(every_lane))
@@ -80,27 +90,40 @@ class VectorMath:
             quotient, error = quotient + quotient * error, error * error
         return quotient + quotient * error
 
+    def _look_up(self, table: np.ndarray, index: Value) -> Value:
+        """Among two vectors of floats or integers, by the index's low bits, in one instruction."""
+        is_float = table.dtype.kind == "f"
+        kind = self.e.vector(0).type if is_float else index.type
+        suffix = {(True, True): "ps", (False, True): "d", (False, False): "q"}[is_float, self.single]
+        low, high = (index.wrap(kind(half.tolist())) for half in np.split(table, 2))
+        return self.e.call(f"llvm.x86.avx512.vpermi2var.{suffix}.512", kind, low, index, high)
+
     def _reduce(self, x: Value, parts: int) -> tuple[Value, Value]:
-        """2ⁿ and r, such that x = n·ln(2) + r."""
-        shifted = x * float(1 / LN2) + (self.rounder + self.exponent_bias)
-        n = shifted - (self.rounder + self.exponent_bias)
-        for part in _split(LN2, self.mantissa // 2, parts):
-            x = x - n * part
-        return (shifted.reinterpret(self.bits) << self.mantissa).reinterpret(self.e.real), x
+        """2^(n / steps) and r, such that x = n / steps · ln(2) + r."""
+        rounder = self.rounder + self.exponent_bias * self.steps
+        shifted = x * float(self.steps / LN2) + rounder
+        for part in _split(LN2 / self.steps, self.mantissa // 2, parts):
+            x = x - (shifted - rounder) * part
+        # Shifted into place, n makes a number that runs straight between powers of two. The table bends it.
+        n = shifted.reinterpret(self.bits)
+        power = n << self.mantissa - self.steps.bit_length() + 1
+        if self.steps > 1:
+            power -= self._look_up(_bends(self.steps, self.mantissa), n)
+        return power.reinterpret(self.e.real), x
 
     def exp(self, x: Value) -> Value:
         # At these limits 2ⁿ is 0 and infinity.
         lowest, highest = -self.exponent_bias * float(LN2), (self.exponent_bias + 1) * float(LN2)
         power, r = self._reduce(self.minimum(self.maximum(x, lowest), highest), parts=2)
-        return power * _polynomial(r, [1, 1, *_exp_tail(5 if self.single else 10)])
+        return power * _polynomial(r, [1, 1, *self.tail])
 
     def tanh(self, x: Value) -> Value:
         """From exp(2x) - 1, so it is accurate near 0 and never leaves [-1, 1]."""
-        if target.HAS_MASKS and self.single and self.e.lanes == 16:
+        if self.has_avx512 and self.single:
             return self._tanh_by_table(x)
         limit = 20 if self.single else 40
         power, r = self._reduce(self.minimum(self.maximum(x + x, -limit), limit), parts=1)
-        small = r * r * _polynomial(r, _exp_tail(5 if self.single else 10)) + r
+        small = r * r * _polynomial(r, self.tail) + r
         return (power * small + (power - 1)) / (power * small + (power + 1))
 
     def _tanh_by_table(self, x: Value) -> Value:
@@ -108,11 +131,7 @@ class VectorMath:
         size = self.minimum(self.abs(x), (_INTERVALS - 0.51) / _INTERVALS_PER_UNIT)
         shifted = size * _INTERVALS_PER_UNIT + self.rounder
         t, interval = size * _INTERVALS_PER_UNIT - (shifted - self.rounder), shifted.reinterpret(INT32)
-        coefficients = []
-        for row in _tanh_table():
-            low, high = (x.wrap(x.type([*map(float, half)])) for half in (row[:16], row[16:]))
-            coefficients.append(self.e.call("llvm.x86.avx512.vpermi2var.ps.512", x.type, low, interval, high))
-        magnitude = _polynomial(t, coefficients).reinterpret(INT32)
+        magnitude = _polynomial(t, [self._look_up(row, interval) for row in _tanh_table()]).reinterpret(INT32)
         return (magnitude | x.reinterpret(INT32) & -(2**31)).reinterpret(SINGLE)
 
     def log1p(self, x: Value) -> Value:

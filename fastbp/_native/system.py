@@ -20,6 +20,7 @@ lanes = primitive(int)(lambda e: e.lanes)
 panel = primitive(int)(lambda e: e.panel)
 itemsize = primitive(int)(lambda e: precision().itemsize)
 epsilon = primitive(float)(lambda e: float(np.finfo(precision().name).eps))
+largest = primitive(float)(lambda e: float(np.finfo(precision().name).max))
 padded = primitive(int)(Emitter.padded)
 size_of = primitive(int)(lambda e, record: ctypes.sizeof(record))
 # Numba's own min and max are compiled as separate functions.

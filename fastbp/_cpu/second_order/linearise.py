@@ -125,7 +125,7 @@ def linearise(job: Job, probe: Probe, sequence: int, step: int) -> None:
     read_inputs(model, _repeated(data.x, sequence, step), data.is_scaled, rows)
     read_targets(model, data, steps_from(data.y, sequence, step), job.loss, _rows(probe, 0, 1, False))
     move_states(model, _repeated(probe.state, 0, 0), rows, False)
-    forward_rows(model, rows, steps)
+    forward_rows(model, view(rows, model.x), rows, steps)
     move_states(model, _repeated(probe.state, 0, 0), _rows(probe, 0, 1, False), True)
     _seed(model, rows)
     backward_rows(model, as_reals(0), rows, steps, GIVEN, False)
