@@ -1,5 +1,6 @@
 """Drives the epochs of `fit` on a GPU. One launch runs a slice of an epoch, for one trainer or for many."""
 
+import ctypes
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from fastbp._cpu.delegate import Script, write_script
 from fastbp._cpu.epochs import MOST_REDRAWS
-from fastbp._cpu.learner import SLIDING, WINDOWS
+from fastbp._cpu.learner import SLIDING, WINDOWS, Progress
 from fastbp._cuda.launch import Member
 from fastbp._cuda.tables import Task
 from fastbp._device_calls import NOTHING, PASS, STRETCH, Session, member_for
@@ -24,6 +25,7 @@ from fastbp._device_learning import (
 from fastbp._epochs import Epochs
 from fastbp._faults import DivergenceError
 from fastbp._formulas.losses import SSE
+from fastbp._history import History
 from fastbp._learning import Examples, Learning
 from fastbp._native.records import address_of
 
@@ -34,8 +36,11 @@ MOST_ITEMS = 2**15  # stretches of sequences, or passes over samples, in one tra
 class DeviceEpochs(Epochs):
     """The CPU still checks the shapes, in `begin`, and keeps the schedule."""
 
-    def __init__(self, learning: Learning, data: Examples, shuffle: bool, session: Session) -> None:
-        super().__init__(learning, data, shuffle, 0.0)
+    def __init__(
+        self, learning: Learning, data: Examples, validation: Examples | None, options: Any, session: Session
+    ) -> None:
+        super().__init__(learning, data, validation, options)
+        self.record.python_closes_epochs = True
         self.session, self._script = session, Script(room=FIRST_PASSES)
         self._task: Task | None = None
         self._member: Member | None = None  # from a launch that `advance` has yet to take up
@@ -52,13 +57,14 @@ class DeviceEpochs(Epochs):
                 self.data = on_host(self.data)
         super().begin(1)
 
-    def check(self, data: Examples) -> None:
-        self.evaluate(data)
+    def add_validation(self, data: Examples, was_checked: bool) -> None:
+        if not was_checked:
+            self._evaluate(data)
 
-    def evaluate(self, data: Examples) -> float:
+    def _evaluate(self, data: Examples) -> float:
         return evaluate(self.session, self.learning, data)
 
-    def advance(self, epochs: int, seconds: float, losses: list[float]) -> None:
+    def _train(self, epochs: int, seconds: float, history: History) -> None:
         if self._member is None:
             launch_together([self], seconds)
         member, self._member = self._member, None
@@ -66,7 +72,7 @@ class DeviceEpochs(Epochs):
         try:
             keep_updates(member, self.learning)
         except DivergenceError:
-            self.learning.roll_back(self._at_start)
+            self.learning.network._weights[:], self.learning.moments[:], self.learning.record.progress = self._at_start
             raise
         loss, weight = self._totals = member.task.total_loss, member.task.total_weight
         learner, run = self.learning.record, self.record
@@ -79,7 +85,7 @@ class DeviceEpochs(Epochs):
             run.redraws += 1  # the windows missed every target, so this was no epoch
         elif self._ends_epoch:
             run.redraws = 0
-            losses.append(loss if member.task.loss == SSE else loss / weight if weight else float("nan"))
+            history.loss.append(loss if member.task.loss == SSE else loss / weight if weight else float("nan"))
 
     def _next_member(self) -> Member:
         learning, network, run, script = self.learning, self.learning.network, self.record, self._script
@@ -87,22 +93,24 @@ class DeviceEpochs(Epochs):
         if self._task is None:
             self._task = examples_task(self.session, learning, self.data, run.weight_factor)
             self._carried = network.initial_state(slots)
-            self._make_room_for_order()
         if not run.place:
-            self._at_start, self._totals = learning.snapshot(), (0.0, 0.0)
+            progress = Progress.from_buffer_copy(learning.record.progress)
+            self._at_start, self._totals = (network._weights.copy(), learning.moments.copy(), progress), (0.0, 0.0)
         script.room = max(min(script.room, MOST_ITEMS // max(slots, 1)), 2)
         passes, stretches = np.empty(script.room, PASS), np.empty(script.room * slots, STRETCH)
         script.passes, script.stretches, first = address_of(passes), address_of(stretches), run.place
         self._ends_epoch = bool(write_script.callable(network._plan.precision)(self.address, address_of(script)))
 
-        task, longest = Task.from_buffer_copy(self._task), min(run.data.longest, learning.record.length or 2**62)
+        task, longest = Task.from_buffer_copy(self._task), min(run.orders.data.longest, learning.record.length or 2**62)
         task.total_loss, task.total_weight = self._totals
         written = passes[: script.pass_count], stretches[: script.stretch_count]
         self._member = member = member_for(network, task, longest, *written)
         equip_to_learn(member, learning)
         member.carried = self._carried
-        if self._order is not None and not network.state_size:
-            member.order = self._order[first : run.place or None]
+        order: Any = run.job.order
+        if order and not network.state_size:
+            samples = np.ctypeslib.as_array((ctypes.c_int64 * run.items).from_address(order))
+            member.order = samples[first : run.place or None]
         return member
 
 

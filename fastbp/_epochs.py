@@ -1,45 +1,46 @@
 """Drives the compiled epochs of one `fit` on the CPU, a slice of time at a time."""
 
 import ctypes
+import math
 import time
 from typing import Any
 
-import numpy as np
-
-from fastbp._bptt import Windows
 from fastbp._cpu.entries import call, team_request, threads_to_use, value_of
-from fastbp._cpu.epochs import Run
 from fastbp._cpu.job import CYCLES_PER_NEW_THREAD
+from fastbp._cpu.runs import STOP_REASONS, Run
 from fastbp._cpu.team import team_of
-from fastbp._learning import Examples, Learning, release_scratch
+from fastbp._history import History
+from fastbp._learning import Examples, Learning
 from fastbp._native.records import address_of
 
-_FIRST_GUESS = 6e8  # cycles a second, low for any machine; after the first slice the clock knows better
+SLICE_SECONDS = 0.05  # of compiled training between looks at Ctrl-C and the clock
+FIRST_GUESS = 6e8  # cycles a second, low for any machine; after the first slice the clock knows better
 _MOST_EPOCHS_PER_SLICE = 256
 _SLICES_PER_TRIAL = 16
-_Losses = ctypes.c_double * _MOST_EPOCHS_PER_SLICE
+_Losses = ctypes.c_double * (2 * _MOST_EPOCHS_PER_SLICE)
 
 
 class Epochs:
-    """What `Fit` needs of a way to train: `begin`, then `advance` and `evaluate` in turn, then `end`."""
+    """What `Fit` needs of a way to train: `begin`, then `advance` until there is a reason to stop, then `end`."""
 
     threads: int | None = 1
-    _team_size, _cycles_per_second, _slices, _is_alone = 1, _FIRST_GUESS, 0, False
-    _order: np.ndarray | None = None
+    _team_size, _cycles_per_second, _slices, _is_alone = 1, FIRST_GUESS, 0, False
 
-    def __init__(self, learning: Learning, data: Examples, shuffle: bool, target_loss: float) -> None:
-        self.learning, self.data, self.entries = learning, data, learning.network._entries
-        self.record = run = Run(learning.address)
-        run.shuffle, run.target_loss = shuffle, target_loss
-        self.address, self._job = address_of(run), run.job
+    def __init__(self, learning: Learning, data: Examples, validation: Examples | None, options: Any) -> None:
+        self.learning, self.data, self.validation, self.entries = learning, data, validation, learning.network._entries
+        self.record = Run(learning.address)
+        self.address, orders = address_of(self.record), self.record.orders
+        orders.epochs, orders.shuffle = options.epochs, bool(options.shuffle)
+        orders.target_loss = -math.inf if options.target_loss is None else options.target_loss
+        orders.patience = 0 if options.patience is None else max(options.patience, 1)
 
     @property
     def is_checked(self) -> bool:
         return bool(self.record.weight_factor)
 
     @property
-    def has_converged(self) -> bool:
-        return bool(self._job.has_converged)
+    def stop_reason(self) -> str | None:
+        return STOP_REASONS[self.record.stop_reason]
 
     @property
     def cost(self) -> float:
@@ -56,32 +57,53 @@ class Epochs:
         self.record.weight_factor, self.record.epoch_cycles = twin.record.weight_factor, twin.cost
 
     def begin(self, threads: int | None) -> None:
-        """Check the data and reserve scratch."""
-        self.threads, self._job.threads = threads, 1
+        """Check the data and reserve memory."""
+        job = self.record.job
+        self.threads, job.threads = threads, 1
         result = self.entries.begin_run(self.address, team_request(threads), *self.data)
-        if type(result) is tuple:
-            if size := threads_to_use(result, threads):
-                self._job.threads = size
-                result = self.entries.begin_run(self.address, 0, *self.data)
-            value_of(result)
-        self._team_size = self._job.threads
+        if size := threads_to_use(result, threads):
+            job.threads = size
+            result = self.entries.begin_run(self.address, 0, *self.data)
+        value_of(result)
+        self._team_size = job.threads
 
-    def advance(self, epochs: int, seconds: float, losses: list[float]) -> None:
-        """Train for about `seconds`, or until so many epochs end, and append their losses."""
-        run, new_losses = self.record, _Losses()
-        if not self._slices:
-            self._make_room_for_order()
-        run.epochs_wanted, run.epochs_ended = min(epochs, _MOST_EPOCHS_PER_SLICE), 0
+    def add_validation(self, data: Examples, was_checked: bool) -> None:
+        result = self.entries.add_validation(self.address, team_request(self.threads), *data)
+        size = threads_to_use(result, self.threads)
+        self.record.python_closes_epochs = size > 1
+        if size <= 1:
+            value_of(self.entries.add_validation(self.address, 0, *data) if size else result)
+
+    def advance(self, epochs: int, seconds: float, history: History) -> None:
+        """Train for about `seconds`, or until so many epochs end, and note their losses."""
+        if not self.record.python_closes_epochs:
+            self._train(epochs, seconds, history)
+            return
+        before = len(history.loss)
+        self._train(1, seconds, history)
+        if len(history.loss) > before:
+            if self.validation is not None:
+                history.validation_loss.append(self._evaluate(self.validation))
+            losses = (history.loss[-1], history.validation_loss[-1] if self.validation else math.nan)
+            call(self.entries.close_epoch, self.address, *map(float, losses))
+
+    def _evaluate(self, data: Examples) -> float:
+        return call(self.entries.evaluate, self.learning.address, *data, threads=self.threads)
+
+    def _train(self, epochs: int, seconds: float, history: History) -> None:
+        run, losses = self.record, _Losses()
+        run.losses, run.epochs_wanted, run.epochs_ended = address_of(losses), min(epochs, _MOST_EPOCHS_PER_SLICE), 0
         # Cores that share no cache can make a team slower than one thread, so now and then try the other way.
         self._slices += 1
         is_trial = self._team_size > 1 and self.threads is None and self._slices % _SLICES_PER_TRIAL == 3
-        run.losses = address_of(new_losses)
         run.budget = budget = self._cycles_per_second * seconds / (10 if is_trial else 1)
         start, is_alone = time.perf_counter(), self._is_alone != is_trial
         try:
             value_of(self.entries.continue_run(self.address, 0) if is_alone or self._team_size == 1 else self._share())
         finally:
-            losses += new_losses[: run.epochs_ended]
+            history.loss += losses[: 2 * run.epochs_ended : 2]
+            if self.validation is not None and not run.python_closes_epochs:
+                history.validation_loss += losses[1 : 2 * run.epochs_ended : 2]
         speed = (budget - run.budget) / (time.perf_counter() - start + 1e-6)
         if not is_trial or speed > self._cycles_per_second:
             self._cycles_per_second, self._is_alone = speed, is_alone
@@ -90,26 +112,6 @@ class Epochs:
         with team_of(min(self._team_size, int(self.record.epochs_wanted * self.cost / CYCLES_PER_NEW_THREAD))) as team:
             return self.entries.continue_run(self.address, team)
 
-    def _make_room_for_order(self) -> None:
-        if self._needs_order():
-            self._order = np.empty(self.record.items, np.int64)
-            self._job.order = address_of(self._order)
-
-    def _needs_order(self) -> bool:
-        run = self.record
-        if not (run.shuffle or isinstance(self.learning.settings.bptt, Windows)):
-            return False
-        if self.learning.record.searches:  # every evaluation of the loss must sum in the same order
-            return False
-        return run.data.sequences > 1 if self.learning.network.state_size else run.items > run.batch_size
-
-    def check(self, data: Examples) -> None:
-        """Refuse what `evaluate` would."""
-        call(self.entries.check_examples, self.learning.address, *data)
-
-    def evaluate(self, data: Examples) -> float:
-        return call(self.entries.evaluate, self.learning.address, *data, threads=self.threads)
-
     def end(self) -> None:
-        self._order = None
-        release_scratch(self._job)
+        """Free the memory, and under `patience` go back to the best epoch."""
+        self.entries.end_run(self.address, 0)

@@ -10,12 +10,10 @@ from typing import Any
 from fastbp import _checks
 from fastbp._arrays import as_numbers
 from fastbp._bptt import Windows
-from fastbp._epochs import Epochs
+from fastbp._epochs import SLICE_SECONDS, Epochs
 from fastbp._faults import DivergenceError
 from fastbp._history import History
 from fastbp._learning import Examples, Learning, examples_for
-
-SLICE_SECONDS = 0.05  # of compiled training between looks at Ctrl-C and the clock
 
 
 @dataclass(frozen=True)
@@ -63,15 +61,14 @@ def validation_examples(trainer: Any, validation: Any) -> Examples | None:
         raise type(error)(f"in validation, {error}") from None
 
 
-def _epochs_for(trainer: Any, data: Examples, options: FitOptions, beside: Any) -> Epochs:
+def _epochs_for(trainer: Any, data: Examples, validation: Examples | None, options: FitOptions, beside: Any) -> Epochs:
     if trainer.device == "cuda":
         from fastbp._device_calls import Session
         from fastbp._device_epochs import DeviceEpochs
 
         session = Session() if beside is None else beside.epochs.session
-        return DeviceEpochs(trainer._learning, data, bool(options.shuffle), session)
-    target = -math.inf if options.target_loss is None else options.target_loss
-    return Epochs(trainer._learning, data, bool(options.shuffle), target)
+        return DeviceEpochs(trainer._learning, data, validation, options, session)
+    return Epochs(trainer._learning, data, validation, options)
 
 
 class Fit:
@@ -91,9 +88,16 @@ class Fit:
             raise ValueError("patience needs validation=(x, y)")
         if data.state is not None and isinstance(self.learning.settings.bptt, Windows):
             raise ValueError("initial_state cannot be used with Windows, which each start from a zero state")
-        self.validation, self.options, self.history = validation, options, History(trainer)
-        self.epochs = _epochs_for(trainer, data, options, beside)
-        self._best: tuple[float, int, Any] | None = None  # the lowest validation loss, its epoch, the snapshot
+        self.data, self.validation, self.options, self.history = data, validation, options, History(trainer)
+        self.epochs = _epochs_for(trainer, data, validation, options, beside)
+
+    def for_trainer(self, trainer: Any) -> "Fit":
+        """This checked fit, for its own trainer or for another that reads the data in the same way."""
+        if trainer is self.history.trainer:
+            return self
+        fit = Fit(trainer, self.data, self.validation, self.options, self)
+        fit.epochs.trust(self.epochs)
+        return fit
 
     def check(self) -> None:
         try:
@@ -104,9 +108,9 @@ class Fit:
     def _begin(self, threads: int | None) -> None:
         was_checked = self.epochs.is_checked
         self.epochs.begin(threads)
-        if self.validation is not None and not was_checked:
+        if self.validation is not None:
             try:
-                self.epochs.check(self.validation)
+                self.epochs.add_validation(self.validation, was_checked)
             except ValueError as error:
                 raise ValueError(f"in validation, {error}") from None
 
@@ -131,36 +135,20 @@ class Fit:
                 raise
             finally:
                 self.epochs.end()
-                if self._best is not None:
-                    self.learning.roll_back(self._best[2])
 
     def _train(self, report: Callable[[float, float | None], None], start: float) -> Generator[None, None, str]:
-        options, losses = self.options, self.history.loss
+        options, history, epochs = self.options, self.history, self.epochs
         deadline = math.inf if options.max_seconds is None else start + options.max_seconds
-        pauses_each_epoch = self.validation is not None or options.callback is not None
-        while len(losses) < options.epochs:
-            seconds, before = min(SLICE_SECONDS, deadline - time.perf_counter()), len(losses)
+        reason = epochs.stop_reason
+        while not reason:
+            seconds, before = min(SLICE_SECONDS, deadline - time.perf_counter()), len(history.loss)
             if seconds <= 0:
                 return "max_seconds"
             yield
-            self.epochs.advance(1 if pauses_each_epoch else options.epochs - before, seconds, losses)
-            reason = self._end_epoch() if len(losses) > before else None
-            report(len(losses) + self.epochs.fraction, losses[-1] if losses else None)
-            if reason or self.epochs.has_converged:
-                return reason or "converged"
-        return "epochs"
-
-    def _end_epoch(self) -> str | None:
-        """The reason to stop, if there is one."""
-        options, history = self.options, self.history
-        epoch, out_of_patience = len(history.loss), False
-        if self.validation is not None:
-            history.validation_loss.append(loss := self.epochs.evaluate(self.validation))
-            if options.patience is not None:
-                if loss < (self._best[0] if self._best else math.inf):
-                    self._best = (loss, epoch, self.learning.snapshot())
-                out_of_patience = epoch - (self._best[1] if self._best else 0) >= max(options.patience, 1)
-        called_off = options.callback is not None and options.callback(history.trainer, history)
-        if options.target_loss is not None and history.loss[-1] <= options.target_loss:
-            return "target_loss"
-        return "patience" if out_of_patience else "callback" if called_off else None
+            epochs.advance(options.epochs - before if options.callback is None else 1, seconds, history)
+            reason = epochs.stop_reason
+            if options.callback is not None and len(history.loss) > before:
+                is_called_off = options.callback(history.trainer, history)
+                reason = "callback" if is_called_off and reason not in ("target_loss", "patience") else reason
+            report(len(history.loss) + epochs.fraction, history.loss[-1] if history.loss else None)
+        return reason

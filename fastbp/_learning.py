@@ -49,7 +49,7 @@ def examples_for(network: Network, x: Any, y: Any, weights: Any, state: Any, man
     return Examples(argument(x), argument(y), argument(weights), state)
 
 
-def release_scratch(job: Job) -> None:
+def _release_scratch(job: Job) -> None:
     if job.memory:
         release.callable(_FLOAT64)(address_of(job))
 
@@ -84,16 +84,19 @@ class Learning:
         self._describe_optimizer(optimizer)
         learner.progress = records.Progress(0, 1.0, 1.0, random.Random(seed).getrandbits(63))
 
-        memory = aligned_zeros((2 * learner.moment_count + 1) * model.size, network.dtype).reshape(-1, model.size)
-        self.moments, self._backup = memory[: learner.moment_count], memory[learner.moment_count :]
-        learner.moments, learner.backup = address_of(memory), address_of(self._backup)
+        self.moments = aligned_zeros(learner.moment_count * model.size, network.dtype).reshape(-1, model.size)
+        learner.moments = address_of(self.moments)
+        if not learner.searches:
+            size = network._weights.nbytes + self.moments.nbytes + 8 * len(self.covariance) * learner.row_stride
+            self._backup = aligned_zeros(size, np.uint8)
+            learner.backup = address_of(self._backup)
         self.states = np.zeros((2, model.state_size))  # the stream's state, then its context
         learner.stream.state, learner.stream.context = address_of(self.states), address_of(self.states[1:])
         self._pending: list[np.ndarray] = []
 
         learner.job.model, learner.job.data, learner.job.loss = network._address, address_of(learner.data), learner.loss
         learner.job.goal = learner.goal
-        weakref.finalize(self, release_scratch, learner.job).atexit = False
+        weakref.finalize(self, _release_scratch, learner.job).atexit = False
 
     def _describe_optimizer(self, optimizer: Optimizer) -> None:
         learner, self.covariance = self.record, _NO_COVARIANCE
@@ -126,8 +129,8 @@ class Learning:
         if isinstance(optimizer, Kalman):
             learner.noise, learner.drift, kernel = optimizer.noise, optimizer.drift, kalman.iterate
             learner.job.row_cycles, learner.job.row_threads = 8 * learner.job.row_cycles, size // 200
-            with_backup = aligned_zeros(2 * size * learner.row_stride, np.float64).reshape(2, size, -1)
-            self.covariance, learner.covariance = with_backup[0, :, :size], address_of(with_backup)
+            table = aligned_zeros(size * learner.row_stride, np.float64).reshape(size, -1)
+            self.covariance, learner.covariance = table[:, :size], address_of(table)
             np.fill_diagonal(self.covariance, 1)
         learner.iterate = kernel.address(self._precision)
 
@@ -173,14 +176,6 @@ class Learning:
     def exclusively(self) -> "_Claim":
         """Keep other threads from training the network."""
         return _Claim(self.network)
-
-    def snapshot(self) -> tuple[Any, ...]:
-        """The weights and the optimiser, for this process only."""
-        progress = records.Progress.from_buffer_copy(self.record.progress)
-        return self.network._weights.copy(), self.moments.copy(), self.covariance.copy(), progress
-
-    def roll_back(self, snapshot: tuple[Any, ...]) -> None:
-        self.network._weights[:], self.moments[:], self.covariance[:], self.record.progress = snapshot
 
     def contents(self) -> Contents:
         """All but the network and the settings, without padding."""

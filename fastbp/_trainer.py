@@ -73,6 +73,12 @@ class Trainer:
         return self.network._entries
 
     @functools.cached_property
+    def _linked_address(self) -> int:
+        """The learner's, once its network knows its cells' kernels."""
+        _ = self._entries
+        return self._address
+
+    @functools.cached_property
     def _handle(self) -> Handle:
         if self._on_gpu:
             raise TypeError('a trainer with device="cuda" cannot be used inside @njit; use one with device="cpu"')

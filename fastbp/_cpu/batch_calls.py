@@ -117,29 +117,18 @@ def _take_examples(learner: Learner, call: Call, job: Job, state_argument: int) 
 
 
 @kernel
-def _evaluate(learner: Learner, call: Call, only_checks: bool) -> int:
+def evaluate(learner: Learner, call: Call) -> int:
+    """Takes x, y, sample_weight and initial_state."""
     job = local(Job)
     job.model, job.data, job.goal, job.loss = learner.model, unset(Data), EVALUATE, learner.loss
     code = _take_examples(learner, call, job, faults.INITIAL_STATE)
     if not code and not call.value:
         code = refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
-    if not (code or only_checks):
+    if not code:
         _run_flushed(job)
         call.value = job.loss_sum * mean_factor(job)
     release(job)
     return code
-
-
-@kernel
-def evaluate(learner: Learner, call: Call) -> int:
-    """Takes x, y, sample_weight and initial_state."""
-    return _evaluate(learner, call, False)
-
-
-@kernel
-def check_examples(learner: Learner, call: Call) -> int:
-    """Refuses what `evaluate` would."""
-    return _evaluate(learner, call, True)
 
 
 @inline

@@ -2,10 +2,10 @@
 
 from fastbp._cpu.batch_calls import bind_prediction
 from fastbp._cpu.binding import Data, bind_examples
-from fastbp._cpu.epochs import Run
 from fastbp._cpu.job import Job
 from fastbp._cpu.learner import CHUNKS, Learner
 from fastbp._cpu.optimize import coefficients_of, scheduled_rate
+from fastbp._cpu.runs import Run
 from fastbp._cpu.scan import check_values
 from fastbp._cpu.schedule import move_lanes, open_lanes, put_in_order, slide_lanes
 from fastbp._native.bridge import Call
@@ -78,7 +78,7 @@ def write_script(run: Run, script: Script) -> int:
     while script.pass_count + 2 <= script.room:
         if not job.count:
             if not run.place and job.order:
-                put_in_order(learner, job, job.order, run.items, run.shuffle)
+                put_in_order(learner, job, job.order, run.items, run.orders.shuffle)
             job.first, job.count = run.place, smaller(run.batch_size, run.items - run.place)
             run.place, script.reads = run.place + job.count, CALLER
             if job.model.state_size:

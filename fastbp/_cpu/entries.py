@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fastbp import _faults
-from fastbp._cpu import batch_calls, epochs, parameters, sample_calls, stream
+from fastbp._cpu import batch_calls, epochs, parameters, queue, runs, sample_calls, stream
 from fastbp._cpu.job import MAY_ASK_FOR_TEAM
 from fastbp._cpu.sequence_blocks import run_sequence_block
 from fastbp._cpu.team import team_of
@@ -35,12 +35,16 @@ _ENTRIES = {
     **NETWORK_ENTRIES,
     **TRAINER_ENTRIES,
     "evaluate": batch_calls.evaluate,
-    "check_examples": batch_calls.check_examples,
-    "begin_run": epochs.begin_run,
+    "begin_run": runs.begin_run,
+    "add_validation": runs.add_validation,
     "continue_run": epochs.continue_run,
+    "close_epoch": runs.close_epoch_for_python,
+    "end_run": runs.end_run,
+    "continue_queue": queue.continue_queue,
+    "end_member": queue.end_member,
 }
 # Too brief to be worth the wait that getting the GIL back can cost.
-_KEEP_GIL = {"step", "jacobian", "observe", "reset", "begin_run"}
+_KEEP_GIL = {"step", "jacobian", "observe", "reset", "begin_run", "add_validation", "close_epoch", "end_run"}
 
 
 class Entries:

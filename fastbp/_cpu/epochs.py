@@ -1,83 +1,21 @@
 """The compiled loop of `fit`. It pauses between updates, for Python to handle Ctrl-C and the clock."""
 
+import math
+
 from fastbp import _faults as faults
-from fastbp._cpu.binding import Data, bind_examples, length_of
-from fastbp._cpu.job import CYCLES_PER_WAITING_THREAD, DIFFERENTIATE, Job, ask_for_team, cycles, reserve
-from fastbp._cpu.learner import SLIDING, WHOLE, WINDOWS, Learner, Progress, refuse_plainly
-from fastbp._cpu.optimize import back_up, train
-from fastbp._cpu.scan import check_state, scan
-from fastbp._cpu.schedule import begin_sequences, next_windows, put_in_order, windows_in
+from fastbp._cpu.batch import run_blocks
+from fastbp._cpu.job import DIFFERENTIATE, EVALUATE, cycles
+from fastbp._cpu.learner import WINDOWS, Progress
+from fastbp._cpu.optimize import back_up, mean_factor, train
+from fastbp._cpu.runs import Run, close_epoch
+from fastbp._cpu.schedule import begin_sequences, next_windows, put_in_order
 from fastbp._formulas.losses import SSE
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel
-from fastbp._native.records import Doubles, Record, Ref
 from fastbp._native.system import copy_bytes, flush_denormals, restore_mode, size_of, smaller
 
 UPDATE_OVERHEAD = 400.0  # cycles
 MOST_REDRAWS = 64  # for each step of a window; an epoch meets any one target at least about once in `length` tries
-
-
-class Run(Record):
-    learner: Ref[Learner]
-    job: Job
-    data: Data
-    items: int  # samples, sequences or windows in an epoch
-    batch_size: int
-    epoch_cycles: float
-    weight_factor: float  # what scanning the data found; if it is known, the data is not scanned again
-    # Set by Python.
-    shuffle: int
-    target_loss: float
-    budget: float  # cycles of work before the next pause
-    epochs_wanted: int  # before the next pause
-    losses: Doubles  # of the epochs that end before it
-    epochs_ended: int
-    # The epoch in hand.
-    place: int  # the first item that no batch has taken, or 0 between epochs
-    at_start: Progress
-    loss_sum: float
-    weight_sum: float
-    redraws: int
-
-
-@kernel
-def begin_run(run: Run, call: Call) -> int:
-    """Check the data and reserve scratch, for as many threads as `run.job.threads` says, or else ask."""
-    learner, job, data, model = run.learner, run.job, run.data, run.learner.model
-    code = bind_examples(model, call, data, learner.loss, faults.INITIAL_STATE)
-    if code:
-        return code
-    run.items = data.sequences if model.state_size else data.total
-    longest = data.longest if model.state_size else 1
-    if learner.truncation != WHOLE:
-        longest = smaller(longest, learner.length)
-    if learner.truncation == WINDOWS:
-        run.items = 0
-        for sequence in range(data.sequences):
-            run.items += windows_in(learner, length_of(data, sequence))
-    if not run.items or not data.total:
-        return refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
-
-    job.model, job.data, job.goal, job.loss = model, data, learner.goal, learner.loss
-    job.row_cycles, job.row_threads = learner.job.row_cycles, learner.job.row_threads
-    run.batch_size = smaller(learner.batch_size, run.items)
-    most_rows = 2.0**62 if learner.truncation == WINDOWS else float(data.total)  # windows may overlap
-    rows = int(smaller(float(run.batch_size) * longest, most_rows))
-    run.epoch_cycles = cycles(model, data.total, DIFFERENTIATE) + data.total * job.row_cycles
-    window = learner.length if learner.truncation == SLIDING else 0
-    code = ask_for_team(call, job, run.batch_size, longest, rows, CYCLES_PER_WAITING_THREAD)
-    if not code:
-        code = reserve(call, job, run.batch_size, longest, rows, job.threads)
-    if code or run.weight_factor:
-        data.weight_factor = run.weight_factor
-        return code
-    code = check_state(model, call, data, faults.INITIAL_STATE)
-    if not code:
-        code = scan(model, call, data, learner.loss, learner.washout, window, learner.stride)
-    if not code and not call.value:
-        return refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
-    run.weight_factor = data.weight_factor
-    return code
 
 
 @inline
@@ -88,7 +26,7 @@ def _begin_epoch(run: Run) -> None:
     copy_bytes(learner.progress, run.at_start, size_of(Progress))
     run.loss_sum = run.weight_sum = 0.0
     if run.job.order:
-        put_in_order(learner, run.job, run.job.order, run.items, run.shuffle)
+        put_in_order(learner, run.job, run.job.order, run.items, run.orders.shuffle)
 
 
 @inline
@@ -98,6 +36,20 @@ def _begin_batch(run: Run) -> None:
     run.place += job.count
     if job.model.state_size:
         begin_sequences(run.learner, job)
+
+
+@inline
+def _end_epoch(run: Run) -> None:
+    loss, judge = run.loss_sum if run.job.loss == SSE else run.loss_sum / run.weight_sum, run.judge
+    validation_loss = math.nan
+    if not run.python_closes_epochs:
+        if run.orders.validation.x.kind:
+            run_blocks(judge)
+            validation_loss = judge.loss_sum * mean_factor(judge)
+            run.budget -= cycles(judge.model, judge.data.total, EVALUATE)
+        close_epoch(run, loss, validation_loss)
+    run.losses[2 * run.epochs_ended], run.losses[2 * run.epochs_ended + 1] = loss, validation_loss
+    run.epochs_ended, run.place, run.redraws = run.epochs_ended + 1, 0, 0
 
 
 @inline
@@ -133,11 +85,8 @@ def _train(run: Run, call: Call) -> int:
             if not run.weight_sum and learner.truncation == WINDOWS and run.redraws < MOST_REDRAWS * learner.length:
                 run.place, run.redraws = 0, run.redraws + 1  # the windows missed every target, so this was no epoch
                 continue
-            run.redraws = 0
-            loss = run.loss_sum if job.loss == SSE else run.loss_sum / run.weight_sum
-            run.losses[run.epochs_ended], run.place = loss, 0
-            run.epochs_ended += 1
-            if run.epochs_ended == run.epochs_wanted or loss <= run.target_loss or job.has_converged:
+            _end_epoch(run)
+            if run.stop_reason or run.epochs_ended == run.epochs_wanted:
                 break
     return faults.OK
 

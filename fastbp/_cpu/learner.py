@@ -56,7 +56,7 @@ class Learner(Record):
     weight_decay: float
     nesterov: int
     moments: Reals
-    backup: Reals  # of the weights, then the moments
+    backup: Reals  # of the weights, the moments and the covariance; null for a search
     goal: int  # of the jobs that it updates from
     # For the second-order optimisers.
     iterate: int  # the kernel that makes an update; 0 for the others
@@ -64,7 +64,7 @@ class Learner(Record):
     row_stride: int  # of matrices with a column for each parameter
     noise: float
     drift: float
-    covariance: Doubles  # followed by its backup
+    covariance: Doubles
     progress: Progress
     stream: Stream
     job: Job  # for the calls that make one update; `fit` has its own

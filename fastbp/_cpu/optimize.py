@@ -159,20 +159,34 @@ _STEP_PIECE = address_of_kernel(_step_piece)
 
 
 @inline
-def _swap_with_backup(live: int, backup: int, size: int, restoring: bool) -> None:
-    copy_bytes(backup if restoring else live, live if restoring else backup, size)
+def _copy_part(live: int, copy: int, size: int, restoring: bool) -> int:
+    copy_bytes(copy if restoring else live, live if restoring else copy, size)
+    return copy + size
+
+
+@inline
+def _covariance_size(learner: Learner) -> int:
+    return learner.model.parameter_count * learner.row_stride * 8 if learner.covariance else 0
+
+
+@inline
+def learnt_size(learner: Learner) -> int:
+    return (1 + learner.moment_count) * learner.model.size * itemsize() + _covariance_size(learner)
 
 
 @kernel
+def copy_learnt(learner: Learner, copy: int, restoring: bool) -> None:
+    """Copy the weights and the optimiser's arrays to `learnt_size` bytes at an address, or from there."""
+    size = learner.model.size * itemsize()
+    copy = _copy_part(address(learner.model.weights), copy, size, restoring)
+    copy = _copy_part(address(learner.moments), copy, learner.moment_count * size, restoring)
+    _copy_part(address(learner.covariance), copy, _covariance_size(learner), restoring)
+
+
+@inline
 def back_up(learner: Learner, restoring: bool) -> None:
-    """Copy the weights and the optimiser's arrays to the backup, or from it."""
-    size, backup, covariance = learner.model.size * itemsize(), address(learner.backup), address(learner.covariance)
-    if not learner.searches:  # a search never spoils them
-        _swap_with_backup(address(learner.model.weights), backup, size, restoring)
-        _swap_with_backup(address(learner.moments), backup + size, learner.moment_count * size, restoring)
-    if covariance:
-        size = learner.model.parameter_count * learner.row_stride * 8
-        _swap_with_backup(covariance, covariance + size, size, restoring)
+    if not learner.searches:  # a search never spoils anything
+        copy_learnt(learner, address(learner.backup), restoring)
 
 
 @inline

@@ -115,9 +115,10 @@ def atomic_write(e: Emitter, word: Value, value: Value) -> None:
     e.builder.store_atomic(value.ir, word.cast(INT.as_pointer()).ir, "release", 8)
 
 
-@primitive()
-def atomic_add(e: Emitter, word: Value, amount: Value) -> None:
-    e.builder.atomic_rmw("add", word.cast(INT.as_pointer()).ir, amount.ir, "acq_rel")
+@primitive(int)
+def atomic_add(e: Emitter, word: Value, amount: Value) -> Value:
+    """Returns what the word held."""
+    return word.wrap(e.builder.atomic_rmw("add", word.cast(INT.as_pointer()).ir, amount.ir, "acq_rel"))
 
 
 @primitive(int)
