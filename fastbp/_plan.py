@@ -11,7 +11,7 @@ from fastbp._layers import Dense, Layer
 from fastbp._machine import MEMORY
 from fastbp._native.records import address_of, aligned_zeros
 from fastbp._native.target import Precision
-from fastbp._tables import NO_FLOOR, Buffer, Gates, Model, NarrowCost, Piece, Product, Stage
+from fastbp._tables import NO_FLOOR, Buffer, Gates, Model, NarrowCost, Part, Piece, Product, Stage
 
 MOST_PARAMETERS = 2**28  # with their padding they can still be counted in 32 bits
 PIECE_ROWS = 96  # a multiple of every tile's height and every vector's length
@@ -127,9 +127,11 @@ class _Builder:
                 stage = last = self.dense(layer, x, dx, mirrored, is_output=index == len(layers) - 1)
             else:
                 stage, last = self.recurrent(layer, cell, x, dx, mirrored)
-                model.body_stages, model.body_pieces = index + 1, len(self.pieces)
+                model.body, model.body_dy = Part(0, index + 1, 0, len(self.pieces)), last.d_outputs
             self.stages.append(stage)
             x, dx = last.outputs, last.d_outputs
+        model.whole = Part(0, len(layers), 0, len(self.pieces))
+        model.head = Part(model.body.stop_stage, len(layers), model.body.stop_piece, len(self.pieces))
         model.y, model.dy, model.last_sums, model.last_gain = x, dx, last.sums, last.gain
         model.targets, model.row_weights = self.buffer(model.outputs), self.buffer(1)
         model.row_weights.stride = 1
@@ -154,7 +156,7 @@ class _Builder:
 
     def put_deltas_last(self) -> None:
         self.model.forward_width, self.model.width = self.width, self.width + self.delta_width
-        buffers = [self.model.dx, self.model.dy]
+        buffers = [self.model.dx, self.model.dy, self.model.body_dy]
         buffers += [side for piece in self.pieces for side in (piece.left, piece.right)]
         buffers += [side for s in self.stages + self.inner for side in (s.d_outputs, s.d_sums, s.d_inputs)]
         for buffer in buffers:

@@ -96,6 +96,15 @@ class NarrowCost(Record):
     uncached_row: float  # its many short streams are slow once the steps of a block outgrow the cache
 
 
+class Part(Record):
+    """Adjacent layers, and the pieces of their parameters."""
+
+    first_stage: int
+    stop_stage: int
+    first_piece: int
+    stop_piece: int
+
+
 class Model(Record):
     inputs: int
     outputs: int
@@ -106,8 +115,9 @@ class Model(Record):
     stage_count: int  # layers, that is; inner stages come after them
     pieces: Ref[Piece]
     piece_count: int
-    body_stages: int  # the stages, and their pieces, up to the last recurrent one
-    body_pieces: int
+    whole: Part
+    body: Part  # up to the last recurrent layer
+    head: Part  # the dense layers after it
     size: int  # of the parameters with their padding
     mirror_size: int
     mirrored_rows: int  # the fewest in a batch that repay transposing the weights
@@ -121,6 +131,7 @@ class Model(Record):
     dx: Buffer
     y: Buffer
     dy: Buffer
+    body_dy: Buffer
     last_sums: Buffer
     last_gain: float
     targets: Buffer

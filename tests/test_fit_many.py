@@ -62,6 +62,39 @@ def test_each_member_ends_as_its_own_fit_would(threads):
     check_population(threads=threads)
 
 
+@pytest.mark.parametrize("option", [{"max_seconds": 1e6}, {"callback": lambda trainer, history: len(history.loss) > 4}])
+def test_so_do_members_that_need_python_between_epochs(option):
+    trainers = population()
+    histories = fb.fit_many(trainers, (X, Y), epochs=8, validation=(Y, X), threads=2, **option)
+    for history, trainer, twin in zip(histories, trainers, population(), strict=True):
+        assert_same_outcome(history, trainer, twin.fit(X, Y, epochs=8, validation=(Y, X), **option))
+
+
+@pytest.mark.parametrize(("count", "epochs"), [(3, 0), (3, 2500), (1100, 2)])
+def test_histories_are_whole_however_many_slices_they_span(count, epochs):
+    def build():
+        return [fb.Trainer(fb.MLP([2, 2], seed=seed), seed=seed) for seed in range(count)]
+
+    trainers, options = build(), {"epochs": epochs, "validation": (Y, X), "target_loss": 0.9}
+    histories = fb.fit_many(trainers, (X, Y), threads=2, **options)
+    for history, trainer, twin in zip(histories, trainers, build(), strict=True):
+        assert_same_outcome(history, trainer, twin.fit(X, Y, **options))
+
+
+def test_a_member_whose_schedule_ends_keeps_its_epochs_and_is_free_to_train():
+    trainer = fb.Trainer(fb.MLP([2, 2]), optimizer=fb.Adam(fb.Cosine(0.01, 5)), batch_size=20)
+    with pytest.raises(ValueError, match="schedule ended") as raised:
+        fb.fit_many([trainer], (X, Y), epochs=4, threads=1)
+    assert (len(raised.value.history.loss), trainer.updates) == (2, 5)
+    trainer.learning_rate = 0.01
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(trainer.fit, X, Y, epochs=1).result().stop_reason == "epochs"
+
+
+def test_an_empty_population_has_no_histories():
+    assert fb.fit_many([], (X, Y)) == []
+
+
 def test_results_from_other_processes_land_in_the_callers_own_objects(processes):
     check_population(executor=processes)
 

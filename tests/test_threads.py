@@ -25,6 +25,7 @@ CASES = {
     "wide": ([fb.Dense(257, "relu"), fb.Dense(130, "relu")], 3000, {"batch_size": 128}),
     "narrow": ([fb.Dense(8, "tanh")], 300_000, {"batch_size": 65_536, "optimizer": fb.SGD(0.1, 0.9)}),
     "ragged": ([fb.LSTM(48)], range(150), {"batch_size": 48, "washout": 2}),
+    "narrow cells": ([fb.GRU(3), fb.LSTM(2)], range(400), {"batch_size": 200, "bptt": fb.Chunks(100)}),
     "chunks": ([fb.GRU(48), fb.Elman(17)], range(150), {"batch_size": 48, "bptt": fb.Chunks(32)}),
 }
 

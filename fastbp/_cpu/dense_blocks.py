@@ -92,16 +92,16 @@ def differentiate_sample(job: Job) -> None:
     _gather(job, rows, 0)
     forward(model, rows, no_steps())
     job.loss_sum, job.weight_sum, job.targets = score(model, rows, _weights(job, rows), job.loss, True)
-    backward(model, as_reals(0), rows, no_steps(), job.loss, False)
+    backward(model, model.whole, as_reals(0), rows, no_steps(), job.loss, False)
     if not job.defers_gradient:
-        weight_gradients(model, rows, job.gradient, False)
+        weight_gradients(model, model.whole, rows, job.gradient, False)
 
 
 @kernel
 def _propagate(job: Job, rows: Rows, first: int, task: int, group: int) -> None:
     """Everything but the weight gradients, for samples from `first`. Each `group` rows leave a partial score."""
     model, out, rows = job.model, job.data.out, other_rows(rows, rows.first, rows.total)
-    forward_rows(model, _gather(job, rows, first), rows, no_steps())
+    forward_rows(model, model.whole, _gather(job, rows, first), rows, no_steps())
     if job.goal == PREDICT:
         write_outputs(model, rows, _samples(job, out, first))
         return
@@ -111,7 +111,7 @@ def _propagate(job: Job, rows: Rows, first: int, task: int, group: int) -> None:
         put_partial(job, task, score(model, part, _weights(job, part), job.loss, job.goal == DIFFERENTIATE))
         done, task = done + group, task + 1
     if job.goal == DIFFERENTIATE:
-        backward_rows(model, job.mirror, rows, no_steps(), job.loss, out.kind != 0)
+        backward_rows(model, model.whole, job.mirror, rows, no_steps(), job.loss, out.kind != 0)
         if out.kind:
             write_input_deltas(model, rows, _samples(job, out, first))
 
@@ -127,7 +127,7 @@ def run_dense_block(job: Job, task: int, thread: int) -> None:
     rows = Rows(workspace_of(job, task, thread), job.capacity, 0, samples_in(job, block), False, job.is_narrow != 0)
     _propagate(job, rows, block * job.block_size, task, rows.total)
     if job.goal == DIFFERENTIATE:
-        weight_gradients(job.model, rows, gradient_of(job, task), task == 0 and block > 0)
+        weight_gradients(job.model, job.model.whole, rows, gradient_of(job, task), task == 0 and block > 0)
 
 
 @inline

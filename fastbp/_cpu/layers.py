@@ -17,7 +17,7 @@ from fastbp._formulas.activations import SOFTMAX
 from fastbp._native.compiler import inline
 from fastbp._native.records import Reals
 from fastbp._native.system import lanes, padded, smaller
-from fastbp._tables import NO_FLOOR, Model, Piece, Product, Stage
+from fastbp._tables import NO_FLOOR, Model, Part, Piece, Product, Stage
 
 
 @inline
@@ -135,8 +135,8 @@ def piece_gradient(model: Model, piece: Piece, rows: Rows, out: Reals, add: bool
 
 
 @inline
-def weight_gradients(model: Model, rows: Rows, gradient: Reals, add: bool) -> None:
-    for index in range(model.piece_count):
+def weight_gradients(model: Model, part: Part, rows: Rows, gradient: Reals, add: bool) -> None:
+    for index in range(part.first_piece, part.stop_piece):
         piece_gradient(model, model.pieces[index], rows, gradient + model.pieces[index].at, add)
 
 

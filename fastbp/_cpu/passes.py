@@ -12,7 +12,7 @@ from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter, Value, Variable
 from fastbp._native.records import Reals
 from fastbp._native.system import as_ints, as_reals
-from fastbp._tables import Model
+from fastbp._tables import Model, Part
 
 LOSSES = list(FORMULAS.values())
 UNSCORED = -1.0  # as a row's weight
@@ -30,8 +30,8 @@ def no_steps() -> Steps:
 
 
 @inline
-def _forward_from(model: Model, x: Matrix, rows: Rows, steps: Steps) -> None:
-    for index in range(model.stage_count):
+def _forward_from(model: Model, part: Part, x: Matrix, rows: Rows, steps: Steps) -> None:
+    for index in range(part.stop_stage):
         stage = model.stages[index]
         affine_forward(model, stage, view(rows, stage.inputs) if index else x, rows)
         if steps.offsets and stage.unfold:
@@ -43,14 +43,14 @@ def _forward_from(model: Model, x: Matrix, rows: Rows, steps: Steps) -> None:
 
 @inline
 def forward(model: Model, rows: Rows, steps: Steps) -> None:
-    _forward_from(model, view(rows, model.x), rows, steps)
+    _forward_from(model, model.whole, view(rows, model.x), rows, steps)
 
 
 @inline
-def backward(model: Model, mirror: Reals, rows: Rows, steps: Steps, loss: int, to_inputs: bool) -> None:
+def backward(model: Model, part: Part, mirror: Reals, rows: Rows, steps: Steps, loss: int, to_inputs: bool) -> None:
     """Pass the outputs' deltas back, leaving each stage's `d_sums`."""
     at_sums = is_entropy(loss)
-    for index in range(model.stage_count - 1, -1, -1):
+    for index in range(part.stop_stage - 1, part.first_stage - 1, -1):
         stage = model.stages[index]
         if steps.offsets and stage.fold:
             run_cell(stage.fold, model, mirror, stage, rows, steps)
@@ -62,20 +62,22 @@ def backward(model: Model, mirror: Reals, rows: Rows, steps: Steps, loss: int, t
 
 
 @kernel
-def forward_rows(model: Model, x: Matrix, rows: Rows, steps: Steps) -> None:
-    """`x` is the workspace's inputs, or the caller's own."""
+def forward_rows(model: Model, part: Part, x: Matrix, rows: Rows, steps: Steps) -> None:
+    """Through the whole network or its body. `x` is the workspace's inputs, or the caller's own."""
     if rows.narrow:
-        _forward_from(model, x, laid_out(rows, True), steps)
+        _forward_from(model, part, x, laid_out(rows, True), steps)
     else:
-        _forward_from(model, x, laid_out(rows, False), steps)
+        _forward_from(model, part, x, laid_out(rows, False), steps)
 
 
 @kernel
-def backward_rows(model: Model, mirror: Reals, rows: Rows, steps: Steps, loss: int, to_inputs: bool) -> None:
+def backward_rows(
+    model: Model, part: Part, mirror: Reals, rows: Rows, steps: Steps, loss: int, to_inputs: bool
+) -> None:
     if rows.narrow:
-        backward(model, mirror, laid_out(rows, True), steps, loss, to_inputs)
+        backward(model, part, mirror, laid_out(rows, True), steps, loss, to_inputs)
     else:
-        backward(model, mirror, laid_out(rows, False), steps, loss, to_inputs)
+        backward(model, part, mirror, laid_out(rows, False), steps, loss, to_inputs)
 
 
 @inline

@@ -186,7 +186,7 @@ def jacobian(model: Model, call: Call) -> int:
         if not target or model.state_size:  # a cell's deltas replace what its forward pass saved
             forward_sample(model, scratch, rows, state)
         _seed(model, rows, target)
-        backward(model, as_reals(0), rows, one_step(scratch), GIVEN, True)
+        backward(model, model.whole, as_reals(0), rows, one_step(scratch), GIVEN, True)
         _write_derivatives(model, rows, out, target)
     close_scratch(scratch)
     return faults.OK

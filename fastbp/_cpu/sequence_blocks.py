@@ -12,15 +12,14 @@ from fastbp._cpu.job import DIFFERENTIATE, PREDICT, Job, Lane, gradient_of, put_
 from fastbp._cpu.layers import weight_gradients
 from fastbp._cpu.matrix import fill
 from fastbp._cpu.packing import Block, open_block, pack, pick, prefetch_span, rows_of, starts_in
-from fastbp._cpu.passes import UNSCORED, Score, backward_rows, clear_carries, forward_rows, score
+from fastbp._cpu.passes import UNSCORED, Score, backward_rows, clear_carries, forward_rows, no_steps, score
 from fastbp._cpu.sources import Picks, Source, steps_from
 from fastbp._cpu.time_loop import Steps
 from fastbp._cpu.workspace import other_rows, view
 from fastbp._formulas.losses import GIVEN
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Reals
-from fastbp._native.system import clear_bytes, copy_bytes, itemsize, larger, size_of, smaller, unset
-from fastbp._tables import Buffer, Model
+from fastbp._native.system import clear_bytes, copy_bytes, itemsize, larger, smaller, unset
 
 FEWEST_UNREAD_ROWS = 32  # that are worth a span of their own
 
@@ -73,12 +72,14 @@ def _score_span(job: Job, block: Block, start: int, stop: int) -> Score:
 
 
 @inline
-def _forward_span(job: Job, block: Block, start: int, stop: int, body: Model) -> Score:
+def _forward_span(job: Job, block: Block, start: int, stop: int) -> Score:
     model, data, rows = job.model, job.data, rows_of(block, start, stop)
     read_inputs(model, pick(data.x, block.x_starts, block, start, stop), data.is_scaled, rows)
     is_unread = block.origin + stop <= block.unread
     prefetch_span(data, data.x, block.x_starts, model.inputs, block, start, stop)
-    forward_rows(body if is_unread else model, view(rows, model.x), rows, Steps(block.offsets, start, stop))
+    forward_rows(
+        model, model.body if is_unread else model.whole, view(rows, model.x), rows, Steps(block.offsets, start, stop)
+    )
     if is_unread:
         return Score(0.0, 0.0, 0.0)
     if job.goal != PREDICT:
@@ -91,21 +92,28 @@ def _forward_span(job: Job, block: Block, start: int, stop: int, body: Model) ->
 
 
 @inline
-def _backward(job: Job, block: Block, body: Model, gradient: Reals) -> None:
+def _head_backward(job: Job, block: Block, start: int, stop: int, gradient: Reals) -> None:
+    """The last dense layers need no later step, so they pass their deltas back while the span is in cache."""
+    model, rows = job.model, rows_of(block, start, stop)
+    if stop > block.unread:
+        backward_rows(model, model.head, job.mirror, rows, no_steps(), job.loss, False)
+        weight_gradients(model, model.head, rows, gradient, start > block.unread)
+    else:
+        fill(view(rows, model.body_dy), 0.0)
+
+
+@inline
+def _body_backward(job: Job, block: Block, gradient: Reals) -> None:
     model, out, steps = job.model, job.data.out, block.lanes.steps
     clear_carries(model, other_rows(rows_of(block, 0, 0), 0, block.sequences))
     if not steps:
         clear_bytes(gradient, model.size * itemsize())
     stop = steps
     while stop:
-        is_unread = stop <= block.unread
-        start = larger(stop - block.span, 0 if is_unread else block.unread)
-        rows, part = rows_of(block, start, stop), body if is_unread else model
-        if is_unread:
-            fill(view(rows, part.dy), 0.0)
-        loss = GIVEN if is_unread else job.loss
-        backward_rows(part, job.mirror, rows, Steps(block.offsets, start, stop), loss, out.kind != 0)
-        weight_gradients(part, rows, gradient, stop < steps)
+        start = larger(stop - block.span, 0)
+        rows = rows_of(block, start, stop)
+        backward_rows(model, model.body, job.mirror, rows, Steps(block.offsets, start, stop), GIVEN, out.kind != 0)
+        weight_gradients(model, model.body, rows, gradient, stop < steps)
         if out.kind:
             write_input_deltas(model, rows, pick(out, block.out_starts, block, start, stop))
         stop = start
@@ -115,30 +123,19 @@ def _backward(job: Job, block: Block, body: Model, gradient: Reals) -> None:
 def _unread_steps(job: Job, lanes: Lane, count: int) -> int:
     if job.goal == PREDICT and not job.model.last_only:
         return 0 if job.data.out.kind else lanes.steps
-    steps = lanes.steps - 1  # the last span starts every piece's gradient
+    steps = lanes.steps - 1  # so that every piece gets a gradient
     for index in range(count):
         steps = smaller(steps, lanes[index].scored)
     return steps if steps * count >= FEWEST_UNREAD_ROWS else 0
 
 
-@inline
-def _describe_body(model: Model, body: Model) -> None:
-    """The network up to its last recurrent layer."""
-    copy_bytes(model, body, size_of(Model))
-    body.stage_count, body.piece_count = model.body_stages, model.body_pieces
-    if model.body_stages < model.stage_count:
-        copy_bytes(model.stages[model.body_stages].d_inputs, body.dy, size_of(Buffer))
-
-
 @kernel
 def run_sequence_block(job: Job, task: int, thread: int) -> None:
-    block, body, data = unset(Block), unset(Model), job.data
+    block, data = unset(Block), job.data
     open_block(job, task, thread, block)
     block.x_starts, block.y_starts = starts_in(data.x, block, 0), starts_in(data.y, block, 1)
     block.weight_starts, block.out_starts = starts_in(data.weights, block, 2), starts_in(data.out, block, 3)
     block.unread = _unread_steps(job, block.lanes, block.sequences)
-    if block.unread:
-        _describe_body(job.model, body)
     if job.state_in.kind:
         _move_states(job, block, job.state_in, False)
     else:
@@ -152,11 +149,13 @@ def run_sequence_block(job: Job, task: int, thread: int) -> None:
         block.origin = 0 if keeps_steps else done
         if done == block.origin:
             pack(block, longest if keeps_steps else steps)
-        part = _forward_span(job, block, done - block.origin, done - block.origin + steps, body)
+        part = _forward_span(job, block, done - block.origin, done - block.origin + steps)
+        if keeps_steps:
+            _head_backward(job, block, done, done + steps, gradient_of(job, task))
         loss, weight, targets = loss + part.loss, weight + part.weight, targets + part.targets
         done += steps
     put_partial(job, task, Score(loss, weight, targets))
     if job.state_out.kind:
         _move_states(job, block, job.state_out, True)
     if keeps_steps:
-        _backward(job, block, body, gradient_of(job, task))
+        _body_backward(job, block, gradient_of(job, task))

@@ -97,7 +97,7 @@ def _check_values(learner: Learner, call: Call, sample: Data, rows: Rows) -> int
 
 @inline
 def _next_state_is_finite(model: Model, rows: Rows) -> bool:
-    for index in range(model.body_stages):
+    for index in range(model.body.stop_stage):
         stage = model.stages[index]
         if stage.sections and not _all_finite(whole_state(one_row(rows.memory, rows.capacity, 1), stage, stage.state)):
             return False
@@ -159,8 +159,8 @@ def _learn_from_sample(learner: Learner, call: Call, rows: Rows) -> int:
     code = reserve(call, learner.job, 1, 1, 1, 1)
     if code:
         return code
-    backward(learner.model, as_reals(0), rows, no_steps(), learner.loss, False)
-    weight_gradients(learner.model, rows, learner.job.gradient, False)
+    backward(learner.model, learner.model.whole, as_reals(0), rows, no_steps(), learner.loss, False)
+    weight_gradients(learner.model, learner.model.whole, rows, learner.job.gradient, False)
     return learn(call, learner, learner.job, True)
 
 

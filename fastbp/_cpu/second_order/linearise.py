@@ -125,13 +125,13 @@ def linearise(job: Job, probe: Probe, sequence: int, step: int) -> None:
     read_inputs(model, _repeated(data.x, sequence, step), data.is_scaled, rows)
     read_targets(model, data, steps_from(data.y, sequence, step), job.loss, _rows(probe, 0, 1, False))
     move_states(model, _repeated(probe.state, 0, 0), rows, False)
-    forward_rows(model, view(rows, model.x), rows, steps)
+    forward_rows(model, model.whole, view(rows, model.x), rows, steps)
     move_states(model, _repeated(probe.state, 0, 0), _rows(probe, 0, 1, False), True)
     _seed(model, rows)
-    backward_rows(model, as_reals(0), rows, steps, GIVEN, False)
+    backward_rows(model, model.whole, as_reals(0), rows, steps, GIVEN, False)
     gradient, places, parameters = probe.gradient, model.places, model.parameter_count
     for row in range(probe.count):
-        weight_gradients(model, _rows(probe, row, 1, True), gradient, False)
+        weight_gradients(model, model.whole, _rows(probe, row, 1, True), gradient, False)
         slopes = probe.slopes + row * probe.stride
         for index in range(parameters):
             slopes[index] = gradient[places[index]]
