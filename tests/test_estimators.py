@@ -45,6 +45,7 @@ def test_scikit_learns_checks(estimator, check):
     ],
 )
 def test_settings_mean_what_they_do_in_scikit_learn(ours, theirs, y, solver, tolerance):
+    pytest.importorskip("sklearn", "1.7")  # for its sample_weight
     settings = {"hidden_layer_sizes": (4,), "activation": "logistic", "solver": solver, "alpha": 3.0}
     settings |= {"learning_rate_init": 0.05, "max_iter": 8, "random_state": 0}
     weights = 1.0 + np.arange(len(X)) % 3

@@ -37,6 +37,8 @@ def test_classifier_gives_probabilities(labels, columns):
 
 
 def test_refusals():
+    pytest.importorskip("sklearn", "1.7")  # for its Poisson loss
+
     class Doubled(MLPRegressor):
         def predict(self, x):
             return 2 * super().predict(x)

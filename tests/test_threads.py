@@ -79,7 +79,7 @@ def test_threads_work_on_both_sides_of_a_fork():
 def test_python_threads_train_their_own_networks_at_once():
     cases = [*CASES, *CASES]
     with ThreadPoolExecutor(4) as pool:
-        for case, result in zip(cases, pool.map(results, cases, [2] * 8), strict=True):
+        for case, result in zip(cases, pool.map(results, cases, [2] * len(cases)), strict=True):
             assert_array_equal(result, on_one_thread(case))
 
 

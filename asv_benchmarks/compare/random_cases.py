@@ -74,7 +74,7 @@ def _settings(random, call, case):
     if case.recurrent and method in ("fit", "fit_many"):
         settings["bptt"] = random.choice(("whole", "Chunks", "Sliding", "Windows"))
     if settings.get("bptt") == "Sliding":
-        settings["stride"] = _size(random, 1, case.length)
+        settings["stride"] = min(_size(random, 1, case.length), case.length)
     if case.recurrent and method in ("fit", "fit_many", "predict"):
         settings["ragged"] = settings.get("bptt", "whole") in ("whole", "Chunks") and case.batch > 1 and _coin(random)
     return settings
