@@ -59,7 +59,7 @@ def narrow_cost(
     `moved` counts a row's inputs and outputs, and `width` all its numbers.
     """
     lanes, per_block = precision.lanes, 170.0
-    by_row, narrow = 6 + 1.6 * moved / lanes, 0.3 * moved
+    by_row, narrow = 6 + 1.6 * moved / lanes, (0.3 + 0.025 * precision.itemsize) * moved
     for inputs, outputs, flipped, passes in products:
         product, vectors = 0.45 * (passes if training else 1), math.ceil(outputs / lanes)
         by_row += outputs * (product * math.ceil(inputs / lanes) + _LANE_SUM) if flipped else product * inputs * vectors

@@ -115,7 +115,8 @@ class Job(Record):
 def cycles(model: Model, rows: int, goal: int) -> float:
     """A rough cost, for choosing threads and for pausing in time."""
     passes = 3.0 if goal == DIFFERENTIATE else 1.0
-    return (rows * (passes * 0.5 * model.size + 4.0 * model.forward_width) + 3.0 * passes * model.size) / lanes()
+    vectors = rows * (passes * 0.5 * model.size + 4.0 * model.forward_width) + 3.0 * passes * model.size
+    return vectors / lanes() + 0.5 * rows * (model.inputs + model.outputs)
 
 
 @inline

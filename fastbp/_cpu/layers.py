@@ -41,7 +41,7 @@ def affine_forward(model: Model, stage: Stage, x: Matrix, rows: Rows) -> None:
     elif stage.product.flipped:
         multiply_transposed(x, w, bias, sums, rows.single)
     else:
-        multiply(x, w, bias, sums, stage.floor, rows.single)
+        multiply(x, w, bias, sums, stage.floor, rows.single, False)
 
 
 @inline
@@ -54,17 +54,17 @@ def bias_unfed_sums(model: Model, stage: Stage, rows: Rows) -> None:
 
 
 @inline
-def add_product(model: Model, product: Product, x: Matrix, sums: Matrix, rows: Rows) -> None:
+def add_product(model: Model, product: Product, x: Matrix, sums: Matrix, rows: Rows, backwards: bool) -> None:
     """sums += x · weights, which are not flipped."""
     if rows.narrow:
         multiply_columns(weights_of(model, product), True, x, sums, sums, NO_FLOOR)
     else:
-        multiply(x, weights_of(model, product), sums, sums, NO_FLOOR, rows.single)
+        multiply(x, weights_of(model, product), sums, sums, NO_FLOOR, rows.single, backwards)
 
 
 @inline
 def pass_back(
-    model: Model, mirror: Reals, product: Product, delta: Matrix, start: Matrix, dx: Matrix, rows: Rows
+    model: Model, mirror: Reals, product: Product, delta: Matrix, start: Matrix, dx: Matrix, rows: Rows, backwards: bool
 ) -> None:
     """dx = start + delta · weightsᵀ."""
     w = weights_of(model, product)
@@ -76,13 +76,13 @@ def pass_back(
             multiply_transposed(delta, w, start, dx, rows.single)
             return
         w = mirror_of(mirror, product)
-    multiply(delta, w, start, dx, NO_FLOOR, rows.single)
+    multiply(delta, w, start, dx, NO_FLOOR, rows.single, backwards)
 
 
 @inline
 def affine_backward(model: Model, mirror: Reals, stage: Stage, rows: Rows) -> None:
     dx = view(rows, stage.d_inputs)
-    pass_back(model, mirror, stage.product, view(rows, stage.d_sums), repeated(model.zeros, dx), dx, rows)
+    pass_back(model, mirror, stage.product, view(rows, stage.d_sums), repeated(model.zeros, dx), dx, rows, False)
 
 
 @inline

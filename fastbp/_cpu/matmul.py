@@ -132,20 +132,25 @@ def _multiply_row(x: Reals, w: Panels, start: Reals, out: Reals, floor: Real) ->
 
 
 @inline
-def multiply(x: Matrix, w: Panels, start: Matrix, out: Matrix, floor: float, single: bool) -> None:
-    """out = max(start + x · w, floor). `single`: there is one row, and no other to agree with bit for bit."""
+def multiply(x: Matrix, w: Panels, start: Matrix, out: Matrix, floor: float, single: bool, backwards: bool) -> None:
+    """out = max(start + x · w, floor).
+
+    `single` says that there is one row, and no other to agree with bit for bit. `backwards` takes the last panel
+    first: if every other product does, weights too large for a cache still find a part of themselves there.
+    """
+    last = (w.columns - 1) & -panel()
     if single:
-        column = 0
-        while w.columns - column > panel():
-            whole = Panels(w.data + column * w.rows, w.rows, panel())
-            _multiply_row(x.data, whole, start.data + column, out.data + column, floor)
-            column += panel()
-        last = Panels(w.data + column * w.rows, w.rows, padded(w.columns - column))
-        _multiply_row(x.data, last, start.data + column, out.data + column, floor)
-        return
+        column, stop = (last, 0) if backwards else (0, last)
+        while True:
+            own = Panels(w.data + column * w.rows, w.rows, smaller(padded(w.columns - column), panel()))
+            _multiply_row(x.data, own, start.data + column, out.data + column, floor)
+            if column == stop:
+                return
+            column += -panel() if backwards else panel()
     for k in range(0, w.rows, DEPTH_BLOCK):
         depth = smaller(w.rows - k, DEPTH_BLOCK)
-        for column in range(0, w.columns, panel()):
+        for done in range(0, w.columns, panel()):
+            column = last - done if backwards else done
             width = smaller(padded(w.columns - column), panel())
             weights = w.data + (column * w.rows + k * width)
             multiply_panel(

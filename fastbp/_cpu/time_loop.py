@@ -114,10 +114,10 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
     gates_forward, gates_backward = _gate_primitives(cell)
 
     @inline
-    def step_forward(model: Model, stage: Stage, now: Rows) -> None:
+    def step_forward(model: Model, stage: Stage, now: Rows, t: int) -> None:
         state = view(now, stage.state)
         fed = unit_range(now, view(now, stage.sums), stage.hidden_column, stage.hidden.columns)
-        add_product(model, stage.hidden, state, fed, now)
+        add_product(model, stage.hidden, state, fed, now, t & 1 == 1)
         last = stage
         for index in range(stage.inner_count if is_deep else 0):
             activation_forward(last, now)
@@ -128,7 +128,7 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
         gates_forward(last.activation, last.gain, _spacing(last, now), sums, state, following, y)
 
     @inline
-    def step_backward(model: Model, mirror: Reals, stage: Stage, now: Rows) -> None:
+    def step_backward(model: Model, mirror: Reals, stage: Stage, now: Rows, t: int) -> None:
         depth = stage.inner_count if is_deep else 0
         last = stage.inner[depth - 1] if depth else stage
         state, carry = view(now, stage.state), view(other_rows(now, 0, now.total), stage.carry)
@@ -138,7 +138,7 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
             affine_backward(model, mirror, stage.inner[index], now)
             activation_backward(stage.inner[index - 1] if index else stage, now)
         delta = unit_range(now, view(now, stage.d_sums), stage.hidden_column, stage.hidden.columns)
-        pass_back(model, mirror, stage.hidden, delta, carry, carry, now)
+        pass_back(model, mirror, stage.hidden, delta, carry, carry, now, t & 1 == 1)
 
     def unfold(model: Model, mirror: Reals, stage: Stage, rows: Rows, steps: Steps) -> None:
         """The sums hold the inputs' share already. Sequences start from the carry and end in it."""
@@ -148,9 +148,9 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
         for t in range(steps.start, steps.stop):
             now, then = _rows_at(rows, steps.offsets, t), _rows_at(rows, steps.offsets, t + 1)
             if now.total == 1 and not rows.narrow:  # constants, so that this copy of the step has no loops over rows
-                step_forward(model, stage, one_row(now.memory, now.capacity, now.first))
+                step_forward(model, stage, one_row(now.memory, now.capacity, now.first), t)
             else:
-                step_forward(model, stage, now)
+                step_forward(model, stage, now, t)
             if then.total < now.total:
                 ended = other_rows(rows, then.first + then.total, now.total - then.total)
                 carries = other_rows(rows, then.total, ended.total)
@@ -161,9 +161,9 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
         for t in range(steps.stop - 1, steps.start - 1, -1):
             now = _rows_at(rows, steps.offsets, t)
             if now.total == 1 and not rows.narrow:
-                step_backward(model, mirror, stage, one_row(now.memory, now.capacity, now.first))
+                step_backward(model, mirror, stage, one_row(now.memory, now.capacity, now.first), t)
             else:
-                step_backward(model, mirror, stage, now)
+                step_backward(model, mirror, stage, now, t)
 
     variant = f"_{cell.name}_deep" if is_deep else f"_{cell.name}"
     return Kernel(unfold, variant), Kernel(fold, variant)
