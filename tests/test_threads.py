@@ -69,6 +69,18 @@ def test_the_thread_count_changes_no_bit(case, threads):
 
 @pytest.mark.skipif("fork" not in get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("settings", [{"batch_size": 50}, {"batch_size": 300, "l2": 0.01}])
+def test_nor_does_splitting_a_large_first_layer_by_panels(settings):
+    x = np.random.default_rng(0).normal(size=(630, 530))
+
+    def trained(threads):
+        trainer = fb.Trainer(fb.MLP([530, 384, 3], "relu", seed=0), seed=0, threads=threads, **settings)
+        return np.hstack([trainer.fit(x, x[:, :3], epochs=2).loss, trainer.network.get_parameters()])
+
+    for threads in (2, 3):
+        assert_array_equal(trained(threads), trained(1))
+
+
 def test_threads_work_on_both_sides_of_a_fork():
     before = results("wide", 3)
     with get_context("fork").Pool(1) as pool:

@@ -6,20 +6,33 @@ from fastbp._cpu.binding import length_of
 from fastbp._cpu.dense_blocks import (
     differentiate_piece,
     differentiate_sample,
+    gather_part,
+    multiply_first_panel,
     parts_of_block,
     propagate_part,
     run_dense_block,
     samples_in,
 )
-from fastbp._cpu.job import DIFFERENTIATE, GROUP_ROWS, PREDICT, SHARED_SIZE, Job, add_scores, first_spare, narrow_pays
+from fastbp._cpu.job import (
+    DIFFERENTIATE,
+    GROUP_ROWS,
+    LARGE_SIZE,
+    PREDICT,
+    SHARED_SIZE,
+    Job,
+    add_scores,
+    first_spare,
+    narrow_pays,
+)
 from fastbp._cpu.layers import mirror_piece
 from fastbp._cpu.matrix import Matrix, map_vectors
 from fastbp._cpu.sources import Source, locate, read_number, write_number
-from fastbp._cpu.team import share
+from fastbp._cpu.team import share, share_range
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter
 from fastbp._native.records import NULL, Reals
-from fastbp._native.system import address, address_of_kernel, copy_bytes, padded, pieces_of, size_of, smaller
+from fastbp._native.system import address, address_of_kernel, copy_bytes, padded, panel, pieces_of, size_of, smaller
+from fastbp._plan import PIECE_ROWS
 from fastbp._tables import Piece
 
 
@@ -31,7 +44,9 @@ def piece_in(numbers: Reals, piece: Piece) -> Matrix:
 
 @inline
 def share_pieces(job: Job, task: int, context: int) -> None:
-    share(job.team, task, context, job.model.piece_count, job.model.size >= SHARED_SIZE)
+    if job.first_pieces:  # on their own, so that each thread gets the panels that it multiplied by
+        share(job.team, task, context, job.first_pieces, True)
+    share_range(job.team, task, context, job.first_pieces, job.model.piece_count, job.model.size >= SHARED_SIZE)
 
 
 @primitive()
@@ -53,6 +68,7 @@ def _mirror(job: Job, index: int, thread: int) -> None:
 
 _ADD_SPARES, _MIRROR = address_of_kernel(_add_spare_gradients), address_of_kernel(_mirror)
 _PART, _PIECE = address_of_kernel(propagate_part), address_of_kernel(differentiate_piece)
+_GATHER, _FIRST_PANEL = address_of_kernel(gather_part), address_of_kernel(multiply_first_panel)
 _DENSE = address_of_kernel(run_dense_block)
 
 
@@ -61,13 +77,23 @@ def _has_many_rows(job: Job) -> bool:
     return job.count * job.reserved_longest >= job.model.mirrored_rows
 
 
+@inline
+def _first_pieces(job: Job) -> int:
+    """Threads that split a large first layer by panels, not rows, keep its weights in their own caches."""
+    product = job.model.stages.product
+    if not (job.team and job.cooperative) or product.flipped or product.rows * product.columns < LARGE_SIZE:
+        return 0
+    is_even = product.columns % (panel() * job.threads) == 0
+    return product.columns // panel() * pieces_of(product.rows, PIECE_ROWS) if is_even else 0
+
+
 @kernel
 def run_blocks(job: Job) -> None:
     job.loss_sum = job.weight_sum = job.targets = 0.0
     blocks, job.first_block = 1 if job.count <= job.block_size else pieces_of(job.count, job.block_size), 0
     is_dense = not job.model.state_size
     job.is_narrow = is_dense and job.may_be_narrow != 0 and narrow_pays(job, job.count, padded(job.count), blocks)
-    job.mirror = NULL
+    job.mirror, job.first_pieces = NULL, _first_pieces(job)
     if job.goal == DIFFERENTIATE and job.model.mirror_size and not job.is_narrow and _has_many_rows(job):
         job.mirror = job.mirror_room
         share_pieces(job, _MIRROR(), address(job))
@@ -75,6 +101,9 @@ def run_blocks(job: Job) -> None:
     while job.first_block < blocks and job.count:
         tasks = smaller(job.wave, blocks - job.first_block)
         if job.cooperative:
+            if job.first_pieces:
+                share(job.team, _GATHER(), address(job), parts_of_block(job), True)
+                share(job.team, _FIRST_PANEL(), address(job), job.model.stages.product.columns // panel(), True)
             share(job.team, _PART(), address(job), parts_of_block(job), True)
             add_scores(job, pieces_of(samples_in(job, job.first_block), GROUP_ROWS))
             if not job.defers_gradient:

@@ -11,13 +11,14 @@ from fastbp._cpu.job import (
     workspace_of,
 )
 from fastbp._cpu.layers import piece_gradient, weight_gradients
-from fastbp._cpu.matrix import Matrix
+from fastbp._cpu.matmul import multiply
+from fastbp._cpu.matrix import Matrix, Panels, column_range, repeated
 from fastbp._cpu.passes import backward, backward_rows, forward, forward_rows, no_steps, score
 from fastbp._cpu.sources import CACHED_NUMBERS, Picks, Source, own_kind, prefetch_rows, row_size
 from fastbp._cpu.workspace import Rows, one_row, other_rows, view
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Reals
-from fastbp._native.system import as_ints, as_reals, itemsize, larger, padded, pieces_of, smaller
+from fastbp._native.system import as_ints, as_reals, itemsize, larger, padded, panel, pieces_of, smaller
 from fastbp._tables import Piece
 
 PREFETCH_DISTANCE = 8  # samples, at least
@@ -101,7 +102,8 @@ def differentiate_sample(job: Job) -> None:
 def _propagate(job: Job, rows: Rows, first: int, task: int, group: int) -> None:
     """Everything but the weight gradients, for samples from `first`. Each `group` rows leave a partial score."""
     model, out, rows = job.model, job.data.out, other_rows(rows, rows.first, rows.total)
-    forward_rows(model, model.whole, _gather(job, rows, first), rows, no_steps())
+    x = Matrix(as_reals(0), 0, 0, 0) if job.first_pieces else _gather(job, rows, first)
+    forward_rows(model, model.whole, x, rows, no_steps())
     if job.goal == PREDICT:
         write_outputs(model, rows, _samples(job, out, first))
         return
@@ -135,23 +137,49 @@ def parts_of_block(job: Job) -> int:
     return smaller(job.threads if job.team else 1, pieces_of(samples_in(job, job.first_block), GROUP_ROWS))
 
 
+@inline
+def _rows_of_block(job: Job) -> Rows:
+    return Rows(as_reals(job.workspaces), job.capacity, 0, samples_in(job, job.first_block), False, False)
+
+
+@inline
+def _rows_of_part(job: Job, part: int) -> Rows:
+    """One thread's rows of a block that all work on."""
+    rows, parts = _rows_of_block(job), parts_of_block(job)
+    groups = pieces_of(rows.total, GROUP_ROWS)
+    start, stop = groups * part // parts * GROUP_ROWS, smaller(groups * (part + 1) // parts * GROUP_ROWS, rows.total)
+    return other_rows(rows, start, stop - start)
+
+
+@kernel
+def gather_part(job: Job, part: int, thread: int) -> None:
+    rows = _rows_of_part(job, part)
+    _gather(job, rows, job.first_block * job.block_size + rows.first)
+
+
+@kernel
+def multiply_first_panel(job: Job, index: int, thread: int) -> None:
+    """One panel of the first layer's sums, for all the rows of that block."""
+    model, stage, rows, first = job.model, job.model.stages, _rows_of_block(job), index * panel()
+    count = smaller(stage.product.columns - first, panel())
+    w = Panels(model.weights + (stage.product.at + first * model.inputs), model.inputs, count)
+    sums = column_range(view(rows, stage.sums), first, count)
+    multiply(
+        view(rows, model.x), w, repeated(model.weights + (stage.bias + first), sums), sums, stage.floor, False, False
+    )
+
+
 @kernel
 def propagate_part(job: Job, part: int, thread: int) -> None:
-    """One thread's rows of a block that all work on."""
-    total, parts = samples_in(job, job.first_block), parts_of_block(job)
-    groups = pieces_of(total, GROUP_ROWS)
-    group = groups * part // parts
-    start, stop = group * GROUP_ROWS, smaller(groups * (part + 1) // parts * GROUP_ROWS, total)
-    rows = Rows(as_reals(job.workspaces), job.capacity, start, stop - start, False, False)
-    _propagate(job, rows, job.first_block * job.block_size + start, group, GROUP_ROWS)
+    rows = _rows_of_part(job, part)
+    _propagate(job, rows, job.first_block * job.block_size + rows.first, rows.first // GROUP_ROWS, GROUP_ROWS)
 
 
 @kernel
 def differentiate_piece(job: Job, index: int, thread: int) -> None:
     """One piece's gradient over all the rows of that block."""
-    rows = Rows(as_reals(job.workspaces), job.capacity, 0, samples_in(job, job.first_block), False, False)
     piece = job.model.pieces[index]
-    piece_gradient(job.model, piece, rows, job.gradient + piece.at, job.first_block > 0)
+    piece_gradient(job.model, piece, _rows_of_block(job), job.gradient + piece.at, job.first_block > 0)
 
 
 @inline

@@ -69,6 +69,7 @@ class Job(Record):
     state_in: Source  # absent means zeros
     state_out: Source
     defers_gradient: int  # the optimiser will form each piece's gradient as it needs it, while it is in cache
+    first_pieces: int  # of the first layer, if threads split its product by panels; or 0
     is_narrow: int  # for a dense network; each block of sequences chooses for itself
     # Its score.
     loss_sum: float

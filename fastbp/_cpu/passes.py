@@ -33,7 +33,8 @@ def no_steps() -> Steps:
 def _forward_from(model: Model, part: Part, x: Matrix, rows: Rows, steps: Steps) -> None:
     for index in range(part.stop_stage):
         stage = model.stages[index]
-        affine_forward(model, stage, view(rows, stage.inputs) if index else x, rows)
+        if index or x.data:
+            affine_forward(model, stage, view(rows, stage.inputs) if index else x, rows)
         if steps.offsets and stage.unfold:
             bias_unfed_sums(model, stage, rows)
             run_cell(stage.unfold, model, as_reals(0), stage, rows, steps)
@@ -63,7 +64,10 @@ def backward(model: Model, part: Part, mirror: Reals, rows: Rows, steps: Steps, 
 
 @kernel
 def forward_rows(model: Model, part: Part, x: Matrix, rows: Rows, steps: Steps) -> None:
-    """Through the whole network or its body. `x` is the workspace's inputs, or the caller's own."""
+    """Through the whole network or its body.
+
+    `x` is the workspace's inputs or the caller's own; or null, if the first layer's sums are there already.
+    """
     if rows.narrow:
         _forward_from(model, part, x, laid_out(rows, True), steps)
     else:

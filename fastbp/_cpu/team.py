@@ -70,12 +70,12 @@ def _wait(waited: int, patience: int) -> int:
 
 
 @kernel
-def _lead(team: Team, task: int, context: int, count: int) -> None:
+def _lead(team: Team, task: int, context: int, first: int, count: int) -> None:
     team.task, team.context = task, context
     atomic_write(team.signals + DONE, 0)
     for thread in range(team.size - 1, -1, -1):
-        start = (count * thread + team.size - 1) // team.size
-        stop = (count * (thread + 1) + team.size - 1) // team.size
+        start = first + (count * thread + team.size - 1) // team.size
+        stop = first + (count * (thread + 1) + team.size - 1) // team.size
         atomic_write(team.signals + (RANGES + LINE * thread), stop << 32 | start)
     _work(team, 0)
     waited = 0
@@ -98,13 +98,18 @@ def _help(team: Team, thread: int) -> int:
 
 
 @inline
-def share(team: Team, task: int, context: int, count: int, worthwhile: bool) -> None:
-    """Run tasks 0 to count - 1, and return when all are done. The team may be null."""
-    if team and worthwhile and count > 1:
-        _lead(team, task, context, count)
+def share_range(team: Team, task: int, context: int, first: int, stop: int, worthwhile: bool) -> None:
+    """Run tasks `first` to `stop - 1`, and return when all are done. The team may be null."""
+    if team and worthwhile and stop - first > 1:
+        _lead(team, task, context, first, stop - first)
     else:
-        for index in range(count):
+        for index in range(first, stop):
             run_task(task, context, index, 0)
+
+
+@inline
+def share(team: Team, task: int, context: int, count: int, worthwhile: bool) -> None:
+    share_range(team, task, context, 0, count, worthwhile)
 
 
 @contextlib.contextmanager
