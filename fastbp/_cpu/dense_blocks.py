@@ -21,6 +21,7 @@ from fastbp._native.records import Reals
 from fastbp._native.system import as_ints, as_reals, itemsize, larger, padded, panel, pieces_of, smaller
 from fastbp._tables import Piece
 
+FEWEST_PREFETCHED = 32  # of samples in order; the processor keeps ahead of smaller blocks by itself
 PREFETCH_DISTANCE = 8  # samples, at least
 
 
@@ -50,7 +51,8 @@ def _prefetch(job: Job, source: Source, columns: int, first: int, count: int) ->
 def _prefetch_following(job: Job, rows: Rows, first: int) -> None:
     """The processor foresees neither shuffled samples nor the order in which they are transposed."""
     model, data, start = job.model, job.data, first + larger(rows.total, PREFETCH_DISTANCE)
-    if (job.order or rows.narrow) and data.total * (model.inputs + model.outputs) > CACHED_NUMBERS:
+    is_unforeseen = bool(job.order) or (rows.narrow and rows.total >= FEWEST_PREFETCHED)
+    if is_unforeseen and data.total * (model.inputs + model.outputs) > CACHED_NUMBERS:
         count = smaller(rows.total, data.total - job.first - start)
         if count > 0:
             _prefetch(job, data.x, model.inputs, start, count)

@@ -6,7 +6,7 @@ from typing import Any
 from fastbp._cpu.matrix import Matrix, Panels, row_range
 from fastbp._native import target
 from fastbp._native.compiler import Kernel, inline, primitive
-from fastbp._native.emitter import INT, Emitter, Value, Variable
+from fastbp._native.emitter import INT, SINGLE, Emitter, Value, Variable
 from fastbp._native.records import Reals
 from fastbp._native.system import lanes, smaller
 
@@ -16,16 +16,19 @@ TILE_ROWS = 4 if len(target.SHAPE.tile_rows) > 2 else 2  # for 32 registers, and
 
 def _sum_each(e: Emitter, vectors: list[Value]) -> Value:
     """One vector whose lane j is the sum of the lanes of vector j, counting round and round."""
-    count = len(vectors)
-    while len(vectors) > 1:
-        even, odd = range(0, 2 * e.lanes, 2), range(1, 2 * e.lanes, 2)
+    distance, every = 1, range(e.lanes)
+    while len(vectors) > 1:  # nearby lanes first, as they are the quickest to swap
+        if distance == 1 and e.real == SINGLE:  # the pairing that x86 has an instruction for
+            low, apart = [lane - lane % 4 + lane % 4 // 2 + lane % 2 * e.lanes for lane in every], 2
+        else:
+            low, apart = [lane - distance + e.lanes if lane & distance else lane for lane in every], distance
         pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [a.shuffle(even, b) + a.shuffle(odd, b) for a, b in pairs]
-    (total,), distance = vectors, 1
-    while distance < e.lanes // count:  # each sum's parts are adjacent now, and nearby lanes are quick to swap
-        total += total.shuffle([lane ^ distance for lane in range(e.lanes)])
+        vectors = [a.shuffle(low, b) + a.shuffle([lane + apart for lane in low], b) for a, b in pairs]
         distance *= 2
-    return total if count == 1 else total.shuffle([lane * distance % e.lanes for lane in range(e.lanes)])
+    (total,) = vectors
+    while distance < e.lanes:
+        total, distance = total + total.shuffle([lane ^ distance for lane in every]), distance * 2
+    return total
 
 
 def _dot_tile(e: Emitter, rows: list[Value], w: Any, first: Value, group: int, is_one_panel: int) -> list[Value]:

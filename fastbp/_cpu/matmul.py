@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastbp._cpu.matrix import Matrix, Panels, transposed_squares
+from fastbp._cpu.matrix import Matrix, Panels, column_range, row_range, transposed_squares
 from fastbp._native import target
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter, Value, Variable
@@ -164,30 +164,45 @@ def multiply(x: Matrix, w: Panels, start: Matrix, out: Matrix, floor: float, sin
         start = out
 
 
+@inline
+def _multiply_some_columns(w: Panels, transposed: bool, x: Matrix, start: Matrix, out: Matrix, floor: float) -> None:
+    """For one panel of w, and a panel's width of samples."""
+    pitch = padded(w.columns)
+    multiply_panel(
+        w.columns if transposed else w.rows, w.rows if transposed else w.columns, padded(out.columns),
+        w.data, 1 if transposed else pitch, pitch if transposed else 1,
+        x.data, x.stride,
+        start.data, start.stride,
+        out.data, out.stride, floor,
+    )  # fmt: skip
+
+
 @kernel
-def multiply_columns(w: Panels, transposed: bool, x: Matrix, start: Matrix, out: Matrix, floor: Real) -> None:
-    """out = start + w · x, or max(start + wᵀ · x, floor), where each sample is a column."""
+def _multiply_all_columns(w: Panels, transposed: bool, x: Matrix, start: Matrix, out: Matrix, floor: Real) -> None:
     for column in range(0, out.columns, panel()):
-        width, so_far = smaller(padded(out.columns - column), panel()), start
+        width = smaller(out.columns - column, panel())
         for first in range(0, w.columns, panel()):
-            weights, count = w.data + first * w.rows, smaller(w.columns - first, panel())
-            if transposed:
-                multiply_panel(
-                    count, w.rows, width,
-                    weights, 1, padded(count),
-                    x.data + column, x.stride,
-                    start.data + (first * start.stride + column), start.stride,
-                    out.data + (first * out.stride + column), out.stride, floor,
-                )  # fmt: skip
-            else:
-                multiply_panel(
-                    w.rows, count, width,
-                    weights, padded(count), 1,
-                    x.data + (first * x.stride + column), x.stride,
-                    so_far.data + column, so_far.stride,
-                    out.data + column, out.stride, NO_FLOOR,
-                )  # fmt: skip
-                so_far = out
+            # A panel of w makes some rows of the result, or else adds to them all from some rows of x.
+            own = Panels(w.data + first * w.rows, w.rows, smaller(w.columns - first, panel()))
+            made, used = (first, 0) if transposed else (0, first)
+            so_far = out if used else start
+            _multiply_some_columns(
+                own,
+                transposed,
+                column_range(row_range(x, used, 0), column, width),
+                column_range(row_range(so_far, made, 0), column, width),
+                column_range(row_range(out, made, 0), column, width),
+                floor,
+            )
+
+
+@inline
+def multiply_columns(w: Panels, transposed: bool, x: Matrix, start: Matrix, out: Matrix, floor: float) -> None:
+    """out = start + w · x, or max(start + wᵀ · x, floor), where each sample is a column."""
+    if (w.columns <= panel()) & (out.columns <= panel()):
+        _multiply_some_columns(w, transposed, x, start, out, floor)
+    else:
+        _multiply_all_columns(w, transposed, x, start, out, floor)
 
 
 @primitive()
