@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fastbp._native.target import Precision
 
 MOST_NARROW_ROWS = 128  # in a block, or in a span of steps
-_PACKED_STEP = 24  # products of vectors that a step must save, to repay reading across them
+_PACKED_STEP = 24  # products of vectors that a lone step must save, to repay loads that straddle recent stores
 _LANE_SUM = 2.2  # adding up a vector's lanes
 _UNCACHED_BYTE = 0.4
 _SOFTMAX_ROW = 14
@@ -36,7 +36,8 @@ def flips(inputs: int, units: int, precision: Precision) -> bool:
 def packs_gates(inputs: int, units: int, gates: int, precision: Precision) -> bool:
     """Whether a cell's gates are better side by side than each in whole vectors."""
     spared = (gates * precision.padded(units) - precision.padded(gates * units)) // precision.lanes
-    return spared * (inputs + units) >= _PACKED_STEP or flips(inputs, gates * units, precision)
+    is_tiny = 2 * units <= precision.lanes
+    return is_tiny or spared * (inputs + units) >= _PACKED_STEP or flips(inputs, gates * units, precision)
 
 
 def mirrored_rows(products: Sequence[Matmul], precision: Precision) -> int:

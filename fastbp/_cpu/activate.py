@@ -4,7 +4,7 @@ from typing import Any
 
 from fastbp._cpu.matrix import Matrix, map_vectors
 from fastbp._cpu.vector_math import VectorMath
-from fastbp._formulas.activations import ELEMENTWISE, IDENTITY, SOFTMAX
+from fastbp._formulas.activations import ELEMENTWISE, IDENTITY, SIN, SOFTMAX
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter, Value, Variable, stack_slot
 from fastbp._native.records import Reals
@@ -79,14 +79,20 @@ def _softmax_backward(e: Emitter, gain: Value, outputs: Any, deltas: Any) -> Non
         map_vectors(e, lambda y, delta: [gain * y * (delta - mean)], [y, delta], [delta])
 
 
-@primitive()
-def _activate(e: Emitter, code: Value, gain: Value, sums: Any, outputs: Any) -> None:
-    xp, gain = VectorMath(e), e.vector(gain)
-    for option in e.cases(code, range(SOFTMAX + 1)):
-        if option == SOFTMAX:
-            _softmax(e, gain, sums, outputs)
-        else:
-            map_vectors(e, lambda s, f=ACTIVATIONS[option]: [f.value(xp, gain * s)], [sums], [outputs])
+def _activation(codes: range) -> Any:
+    @primitive()
+    def apply(e: Emitter, code: Value, gain: Value, sums: Any, outputs: Any) -> None:
+        xp, gain = VectorMath(e), e.vector(gain)
+        for option in e.cases(code, codes):
+            if option == SOFTMAX:
+                _softmax(e, gain, sums, outputs)
+            else:
+                map_vectors(e, lambda s, f=ACTIVATIONS[option]: [f.value(xp, gain * s)], [sums], [outputs])
+
+    return apply
+
+
+_activate, _activate_simply = _activation(range(SOFTMAX + 1)), _activation(range(SIN))
 
 
 @primitive()
@@ -111,8 +117,9 @@ def _activate_rows(stage: Stage, sums: Matrix, outputs: Reals) -> None:
 
 @kernel
 def _activate_row(stage: Stage, sums: Reals, outputs: Reals) -> None:
+    """Without sin and softmax, it needs no stack frame."""
     units = stage.outputs.columns
-    _activate(stage.activation, stage.gain, Matrix(sums, 1, units, 0), Matrix(outputs, 1, units, 0))
+    _activate_simply(stage.activation, stage.gain, Matrix(sums, 1, units, 0), Matrix(outputs, 1, units, 0))
 
 
 @kernel
@@ -143,7 +150,7 @@ def _changes_sums(stage: Stage) -> bool:
 def activate(stage: Stage, sums: Matrix, outputs: Matrix, single: bool) -> None:
     """A dense stage's matrices all have one shape and one stride."""
     if _changes_sums(stage) and stage.floor:
-        if single:
+        if single and stage.activation < SIN:
             _activate_row(stage, sums.data, outputs.data)
         else:
             _activate_rows(stage, sums, outputs.data)

@@ -129,9 +129,10 @@ class VectorMath:
     def _tanh_by_table(self, x: Value) -> Value:
         """AVX-512 looks a number up among 32 in one instruction, which beats a division by 20 cycles."""
         size = self.minimum(self.abs(x), (_INTERVALS - 0.51) / _INTERVALS_PER_UNIT)
-        shifted = size * _INTERVALS_PER_UNIT + self.rounder
-        t, interval = size * _INTERVALS_PER_UNIT - (shifted - self.rounder), shifted.reinterpret(INT32)
-        magnitude = _polynomial(t, [self._look_up(row, interval) for row in _tanh_table()]).reinterpret(INT32)
+        shifted = self.e.math("fma", size, _INTERVALS_PER_UNIT, self.rounder)
+        t, interval = self.e.math("fma", size, _INTERVALS_PER_UNIT, self.rounder - shifted), shifted.reinterpret(INT32)
+        c = [self._look_up(row, interval) for row in _tanh_table()]
+        magnitude = (((t * c[5] + c[4]) * (t * t) + (t * c[3] + c[2])) * (t * t) + (t * c[1] + c[0])).reinterpret(INT32)
         return (magnitude | x.reinterpret(INT32) & -(2**31)).reinterpret(SINGLE)
 
     def log1p(self, x: Value) -> Value:

@@ -42,4 +42,4 @@ ELEMENTWISE = {
     "sin": Activation(lambda xp, s: xp.sin(s), lambda xp, s, y: xp.cos(s), keeps_sums=True),
 }
 NAMES = (*ELEMENTWISE, "softmax")  # an activation's code is its place here
-IDENTITY, SOFTMAX = NAMES.index("identity"), NAMES.index("softmax")
+IDENTITY, SIN, SOFTMAX = map(NAMES.index, ("identity", "sin", "softmax"))

@@ -212,8 +212,8 @@ class Emitter:
         function = cgutils.get_or_insert_function(self.builder.module, shape, name)
         return Value(self.builder, self.builder.call(function, [argument.ir for argument in arguments]))
 
-    def math(self, name: str, x: Value) -> Value:
-        return self.call(f"llvm.{name}.{_suffix(x.type)}", x.type, x)
+    def math(self, name: str, x: Value, *others: Any) -> Value:
+        return self.call(f"llvm.{name}.{_suffix(x.type)}", x.type, x, *map(x.like, others))
 
     @contextlib.contextmanager
     def loop(self, start: Any, stop: Any, step: Any = 1, *, may_be_empty: bool = False) -> Iterator[Value]:
