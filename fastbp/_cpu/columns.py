@@ -13,57 +13,75 @@ from fastbp._native.bridge import FLOAT32, FLOAT64, INT64
 from fastbp._native.compiler import kernel, primitive
 from fastbp._native.emitter import INT, Emitter, Value, Variable, stack_slot
 
-DOWN_A_COLUMN = 0  # in place of a group: the samples' numbers are adjacent already
+WIDEST_TILE = 4  # columns
 
 
 class _Tile(NamedTuple):
-    """A vector's length of samples, and `group` adjacent numbers of each."""
+    """A vector's length of samples, and a few adjacent numbers of each."""
 
     kind: int
-    group: int
     column: Value
-    places: list[Value]  # of each sample's numbers; past the last sample, they are that one's
     vectors: list[Value]  # where each column is in the matrix
-    inside: Value
+    samples: Value  # that are left, from the tile's first on
+    run: Value | None  # where all the numbers are, if nothing lies between the samples
+    places: list[Value]  # or else where each sample's are; past the last sample, they are that one's
 
 
-def _row_addresses(e: Emitter, picks: Any, count: Value) -> Value:
-    table = stack_slot(e.builder, ir.ArrayType(INT, MOST_NARROW_ROWS)).cast(INT.as_pointer())
+def _row_addresses(e: Emitter, picks: Any, count: Value, table: Value) -> None:
     with e.loop(0, count, e.lanes) as first:
         rows = Variable(e.minimum(e.lane_numbers(INT) + first, count - 1))
         with e.when(picks.indices.cast(INT) != 0):
-            inside = e.first_lanes(count - first)
-            rows.value = e.where(
-                inside, e.load(picks.indices + first, inside), e.load_scalar(picks.indices + (count - 1))
-            )
+            inside, last = e.first_lanes(count - first), e.load_scalar(picks.indices + (count - 1))
+            rows.value = e.where(inside, e.load(picks.indices + first, inside), last)
         e.store(table + first, rows.value * picks.stride + picks.address)
-    return table
+
+
+def _choose_tile(e: Emitter, picks: Any, columns: Value, widths: list[int], has_masks: bool) -> Value:
+    """Its width, negated if it is one run."""
+    size = e.where(picks.kind == FLOAT32, e.integer(4), 8)
+    are_adjacent, chosen = (picks.column_stride == size) & (picks.kind != INT64), e.integer(1)
+    for width in widths[1:]:
+        chosen = e.where(are_adjacent & (columns >= width), width, chosen)
+    if not has_masks:
+        return chosen
+    is_run = are_adjacent & (columns <= WIDEST_TILE) & (picks.stride == columns * size)
+    in_order = e.where(picks.stride == size, -1, e.where(is_run, -columns, chosen))
+    return e.where(picks.indices.cast(INT) == 0, in_order, chosen)
 
 
 def _tiles(e: Emitter, picks: Any, matrix: Any, kinds: tuple[int, ...], has_masks: bool) -> Iterator[_Tile]:
-    """Emit the loops over tiles, once for each kind and group, so that they have no branches."""
-    size, groups = e.where(picks.kind == FLOAT32, e.integer(4), 8), [group for group in (1, 2, 4) if group <= e.lanes]
-    chosen = Variable(e.integer(1))
-    for group in groups[1:]:
-        fits = (picks.column_stride == size) & (matrix.rows >= group) & (picks.kind != INT64)
-        chosen.value = e.where(fits, group, chosen.value)
-    if has_masks:
-        chosen.value = e.where((picks.stride == size) & (picks.indices.cast(INT) == 0), DOWN_A_COLUMN, chosen.value)
-    addresses = _row_addresses(e, picks, matrix.columns)
+    """Emit the loops over tiles, once for each kind and shape, so that they have no branches."""
+    widths = [width for width in (1, 2, WIDEST_TILE) if width <= e.lanes]
+    shapes = [*range(-WIDEST_TILE * has_masks, 0), *widths]
+    chosen = _choose_tile(e, picks, matrix.rows, widths, has_masks)
+    addresses = stack_slot(e.builder, ir.ArrayType(INT, MOST_NARROW_ROWS)).cast(INT.as_pointer())
+    with e.when(chosen > 0):
+        _row_addresses(e, picks, matrix.columns, addresses)
     for kind in e.cases(picks.kind, kinds):
-        for group in e.cases(chosen.value, [DOWN_A_COLUMN] * has_masks + (groups[:1] if kind == INT64 else groups)):
-            width = max(group, 1)
+        for shape in e.cases(chosen, [shape for shape in shapes if kind != INT64 or abs(shape) == 1]):
+            width = abs(shape)
             with e.loop(0, matrix.columns, e.lanes) as first, e.loop(0, matrix.rows, width) as start:
-                column = e.minimum(start, matrix.rows - width)  # the last group may overlap the one before
-                rows = [e.load_scalar(addresses + first + lane) for lane in range(e.lanes if group else 1)]
-                places = [typed(row + column * picks.column_stride, kind) for row in rows]
-                vectors = [matrix.data + (column + index) * matrix.stride + first for index in range(width)]
-                yield _Tile(kind, group, column, places, vectors, e.first_lanes(matrix.columns - first))
+                column = e.minimum(start, matrix.rows - width)  # the last tile may overlap the one before
+                shift, rows = column * picks.column_stride, range(e.lanes if shape > 0 else 0)
+                yield _Tile(
+                    kind,
+                    column,
+                    [matrix.data + (column + index) * matrix.stride + first for index in range(width)],
+                    matrix.columns - first,
+                    typed(picks.address + first * picks.stride + shift, kind) if shape < 0 else None,
+                    [typed(e.load_scalar(addresses + first + row) + shift, kind) for row in rows],
+                )
+
+
+def _parts_of_run(e: Emitter, run: Value, tile: _Tile) -> list[tuple[Value, Value]]:
+    """Each vector's place and mask."""
+    width = len(tile.vectors)
+    return [(run + start, e.first_lanes(tile.samples * width - start)) for start in range(0, width * e.lanes, e.lanes)]
 
 
 def _joined(parts: list[Value]) -> Value:
     while len(parts) > 1:
-        pairs = zip(parts[::2], parts[1::2], strict=True)
+        pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
         parts = [low.shuffle(range(2 * low.type.count), high) for low, high in pairs]
     return parts[0]
 
@@ -71,31 +89,35 @@ def _joined(parts: list[Value]) -> Value:
 @primitive()
 def _read(e: Emitter, picks: Any, units: Any, out: Any) -> None:
     for tile in _tiles(e, picks, out, tuple(ELEMENTS), has_masks=True):
-        if group := tile.group:
-            parts = [e.load(place, lanes=group) for place in tile.places]
-            columns = transposed_squares([_joined(parts[row::group]) for row in range(group)])
+        width = len(tile.vectors)
+        if tile.run is None:
+            parts = [e.load(place, lanes=width) for place in tile.places]
+            columns = transposed_squares([_joined(parts[row::width]) for row in range(width)])
         else:
-            columns = [e.load(tile.places[0], tile.inside)]
+            numbers = _joined([e.load(*part) for part in _parts_of_run(e, tile.run, tile)])
+            columns = [numbers.shuffle(range(index, width * e.lanes, width)) for index in range(width)]
         for index, (place, values) in enumerate(zip(tile.vectors, columns, strict=True)):
             values = convert(e, values, e.real, units, tile.column + index, scaled, e.load_scalar)
-            e.store(place, e.where(tile.inside, values, 0))
+            e.store(place, e.where(e.first_lanes(tile.samples), values, 0))
 
 
 @primitive()
 def _write(e: Emitter, matrix: Any, units: Any, picks: Any) -> None:
     for tile in _tiles(e, picks, matrix, (FLOAT32, FLOAT64), target.HAS_MASKS):
-        element, group = ELEMENTS[tile.kind], tile.group
+        width = len(tile.vectors)
         columns = [
-            convert(e, e.load(place), element, units, tile.column + index, physical, e.load_scalar)
+            convert(e, e.load(place), ELEMENTS[tile.kind], units, tile.column + index, physical, e.load_scalar)
             for index, place in enumerate(tile.vectors)
         ]
-        if not group:
-            e.store(tile.places[0], columns[0], tile.inside)
-            continue
-        rows = transposed_squares(columns)
-        for lane in reversed(range(e.lanes)):  # so that the last sample's own numbers are the last written there
-            corner = lane - lane % group
-            e.store(tile.places[lane], rows[lane % group].shuffle(range(corner, corner + group)))
+        if tile.run is None:
+            rows = transposed_squares(columns)
+            for lane in reversed(range(e.lanes)):  # so that the last sample's own numbers are the last written there
+                corner = lane - lane % width
+                e.store(tile.places[lane], rows[lane % width].shuffle(range(corner, corner + width)))
+        else:
+            numbers, order = _joined(columns), [at % width * e.lanes + at // width for at in range(width * e.lanes)]
+            for index, (place, mask) in enumerate(_parts_of_run(e, tile.run, tile)):
+                e.store(place, numbers.shuffle(order[index * e.lanes :][: e.lanes]), mask)
 
 
 @kernel
