@@ -7,7 +7,6 @@ import warnings
 from typing import NamedTuple
 
 import jax
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from tqdm import tqdm
 
@@ -90,7 +89,7 @@ def _step(case, caller):
 
 def _estimator(case, caller):
     peer = Side("scikit-learn", workloads.estimator(case, MLPRegressor, MLPClassifier), BLAS_PAUSE_SECONDS)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # too few epochs, or too many classes
         pair = _race(workloads.estimator(case, Regressor, Classifier), [peer])
     x, y = case.data()
     for side in pair:
