@@ -23,10 +23,11 @@ from fastbp._device_learning import (
     scan_on_device,
 )
 from fastbp._epochs import Epochs
+from fastbp._examples import Examples
 from fastbp._faults import DivergenceError
 from fastbp._formulas.losses import SSE
 from fastbp._history import History
-from fastbp._learning import Examples, Learning
+from fastbp._learning import Learning
 from fastbp._native.records import address_of
 
 FIRST_PASSES = 8  # in a launch; this doubles while launches are brief, and halves while they are long

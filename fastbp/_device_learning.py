@@ -14,8 +14,9 @@ from fastbp._cuda.launch import Launcher, Member
 from fastbp._cuda.tables import Task
 from fastbp._device_arrays import on_device, original_of, readable, stand_in
 from fastbp._device_calls import NOTHING, PASS, Session, all_data, bind, member_for, task_for
+from fastbp._examples import Examples, examples_for
 from fastbp._formulas.losses import SSE
-from fastbp._learning import Examples, Learning, examples_for
+from fastbp._learning import Learning
 from fastbp._native.records import address_of
 from fastbp._network import Network
 from fastbp._script import (

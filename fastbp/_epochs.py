@@ -1,6 +1,7 @@
 """Drives the compiled epochs of one `fit` on the CPU, a slice of time at a time."""
 
 import ctypes
+import functools
 import math
 import time
 from typing import Any
@@ -9,27 +10,41 @@ from fastbp._cpu.entries import call, team_request, threads_to_use, value_of
 from fastbp._cpu.job import CYCLES_PER_NEW_THREAD
 from fastbp._cpu.runs import STOP_REASONS, Run
 from fastbp._cpu.team import team_of
+from fastbp._examples import Examples
 from fastbp._history import History
-from fastbp._learning import Examples, Learning
+from fastbp._learning import Learning
 from fastbp._native.records import address_of
 
 SLICE_SECONDS = 0.05  # of compiled training between looks at Ctrl-C and the clock
-FIRST_GUESS = 6e8  # cycles a second, low for any machine; after the first slice the clock knows better
 _MOST_EPOCHS_PER_SLICE = 256
 _SLICES_PER_TRIAL = 16
 _Losses = ctypes.c_double * (2 * _MOST_EPOCHS_PER_SLICE)
+
+
+def clock() -> float:
+    """The one that kernels read."""
+    return time.clock_gettime(time.CLOCK_MONOTONIC)
+
+
+def note_losses(history: History, pairs: list[float], is_validated: bool) -> None:
+    """Each epoch's loss is followed by its validation loss."""
+    history.loss += pairs[::2]
+    if is_validated:
+        history.validation_loss += pairs[1::2]
 
 
 class Epochs:
     """What `Fit` needs of a way to train: `begin`, then `advance` until there is a reason to stop, then `end`."""
 
     threads: int | None = 1
-    _team_size, _cycles_per_second, _slices, _is_alone = 1, FIRST_GUESS, 0, False
+    _team_size, _cycles_per_second, _slices, _is_alone = 1, 0.0, 0, False
 
     def __init__(self, learning: Learning, data: Examples, validation: Examples | None, options: Any) -> None:
         self.learning, self.data, self.validation, self.entries = learning, data, validation, learning.network._entries
         self.record = Run(learning.address)
         self.address, orders = address_of(self.record), self.record.orders
+        # A builtin, loaded now, so that Ctrl-C cannot come between a `finally` and its work.
+        self.end = functools.partial(self.entries.end_run, self.address, 0)
         orders.epochs, orders.shuffle = options.epochs, bool(options.shuffle)
         orders.target_loss = -math.inf if options.target_loss is None else options.target_loss
         orders.patience = 0 if options.patience is None else max(options.patience, 1)
@@ -95,23 +110,18 @@ class Epochs:
         run.losses, run.epochs_wanted, run.epochs_ended = address_of(losses), min(epochs, _MOST_EPOCHS_PER_SLICE), 0
         # Cores that share no cache can make a team slower than one thread, so now and then try the other way.
         self._slices += 1
-        is_trial = self._team_size > 1 and self.threads is None and self._slices % _SLICES_PER_TRIAL == 3
-        run.budget = budget = self._cycles_per_second * seconds / (10 if is_trial else 1)
-        start, is_alone = time.perf_counter(), self._is_alone != is_trial
+        is_trial = self._team_size > 1 and self.threads is None and self._slices % _SLICES_PER_TRIAL == 2
+        continue_run, is_alone, start = self.entries.continue_run, self._is_alone != is_trial, clock()
+        run.pause_at = start + seconds / (10 if is_trial else 1)
         try:
-            value_of(self.entries.continue_run(self.address, 0) if is_alone or self._team_size == 1 else self._share())
+            value_of(continue_run(self.address, 0) if is_alone or self._team_size == 1 else self._share())
         finally:
-            history.loss += losses[: 2 * run.epochs_ended : 2]
-            if self.validation is not None and not run.python_closes_epochs:
-                history.validation_loss += losses[1 : 2 * run.epochs_ended : 2]
-        speed = (budget - run.budget) / (time.perf_counter() - start + 1e-6)
+            is_validated = self.validation is not None and not run.python_closes_epochs
+            note_losses(history, losses[: 2 * run.epochs_ended], is_validated)
+        speed = run.work / (clock() - start + 1e-6)
         if not is_trial or speed > self._cycles_per_second:
             self._cycles_per_second, self._is_alone = speed, is_alone
 
     def _share(self) -> Any:
         with team_of(min(self._team_size, int(self.record.epochs_wanted * self.cost / CYCLES_PER_NEW_THREAD))) as team:
             return self.entries.continue_run(self.address, team)
-
-    def end(self) -> None:
-        """Free the memory, and under `patience` go back to the best epoch."""
-        self.entries.end_run(self.address, 0)

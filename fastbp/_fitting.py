@@ -1,4 +1,4 @@
-"""One call of `fit`: its options, its stopping rules and its reports."""
+"""One call of `fit`: its options, its data, its callback and its clock."""
 
 import collections
 import math
@@ -10,10 +10,12 @@ from typing import Any
 from fastbp import _checks
 from fastbp._arrays import as_numbers
 from fastbp._bptt import Windows
+from fastbp._cpu.entries import call
 from fastbp._epochs import SLICE_SECONDS, Epochs
+from fastbp._examples import Examples, examples_for
 from fastbp._faults import DivergenceError
 from fastbp._history import History
-from fastbp._learning import Examples, Learning, examples_for
+from fastbp._learning import Learning
 
 
 @dataclass(frozen=True)
@@ -121,20 +123,20 @@ class Fit:
 
     def slices(self, threads: int | None, report: Callable[[float, float | None], None]) -> Generator[None, None, None]:
         """`run`, pausing before each slice of training, so that a GPU can do many fits' slices at once."""
-        start = time.perf_counter()
-        with self.learning.exclusively():
-            try:
-                self._begin(threads)
-                self.epochs.entries.reset(self.learning.address, 0)
-                self.history.stop_reason = yield from self._train(report, start)
-            except DivergenceError as error:
-                self.history.stop_reason, error.history = "diverged", self.history
-                raise
-            except ValueError as error:  # as when a schedule ends: the epochs before that are not lost
-                vars(error).setdefault("history", self.history)
-                raise
-            finally:
-                self.epochs.end()
+        start, entries = time.perf_counter(), self.epochs.entries
+        try:
+            call(entries.claim_run, self.epochs.address)
+            self._begin(threads)
+            entries.reset(self.learning.address, 0)
+            self.history.stop_reason = yield from self._train(report, start)
+        except DivergenceError as error:
+            self.history.stop_reason, error.history = "diverged", self.history
+            raise
+        except ValueError as error:  # as when a schedule ends: the epochs before that are not lost
+            vars(error).setdefault("history", self.history)
+            raise
+        finally:
+            self.epochs.end()
 
     def _train(self, report: Callable[[float, float | None], None], start: float) -> Generator[None, None, str]:
         options, history, epochs = self.options, self.history, self.epochs

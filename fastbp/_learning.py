@@ -1,9 +1,11 @@
 """A trainer's compiled side: the `Learner` record, the memory that it points to, and copies of its state."""
 
+import contextlib
 import dataclasses
 import random
 import weakref
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +18,6 @@ from fastbp._cpu.second_order.algebra import row_stride
 from fastbp._formulas import losses
 from fastbp._formulas.updates import learning_rate
 from fastbp._machine import MEMORY
-from fastbp._native.bridge import argument
 from fastbp._native.records import address_of, aligned_zeros
 from fastbp._native.target import PRECISIONS
 from fastbp._network import Network
@@ -31,43 +32,9 @@ _TRUNCATIONS = {Chunks: records.CHUNKS, Sliding: records.SLIDING, Windows: recor
 _PROGRESS_FIELDS = ("updates", "beta1_power", "beta2_power", "random")
 
 
-class Examples(NamedTuple):
-    """Training data as entries take it."""
-
-    x: Any
-    y: Any
-    weights: Any
-    state: Any
-
-
-def examples_for(network: Network, x: Any, y: Any, weights: Any, state: Any, many_passes: bool = False) -> Examples:
-    x = _arrays.as_inputs(x, network.inputs, network.state_size > 0)
-    y = _arrays.as_companion("y", y, x, per_step=network.readout == "all")
-    weights = None if weights is None else _arrays.as_companion("sample_weight", weights, x)
-    if many_passes:
-        x, y = _arrays.for_many_passes(x), _arrays.for_many_passes(y)
-    return Examples(argument(x), argument(y), argument(weights), state)
-
-
 def _release_scratch(job: Job) -> None:
     if job.memory:
         release.callable(_FLOAT64)(address_of(job))
-
-
-class _Claim:
-    """A class, as `contextmanager` would cost a tenth of a short fit."""
-
-    def __init__(self, network: Network) -> None:
-        self._model, self._address = network._model, network._address
-
-    def __enter__(self) -> None:
-        self._claimed = records.claim_for_python.callable(_FLOAT64)(self._address)
-        if self._claimed < 0:
-            raise _faults.exception(_faults.BUSY, 0)
-
-    def __exit__(self, *error: object) -> None:
-        if self._claimed:
-            self._model.trainer_thread = 0
 
 
 class Learning:
@@ -86,9 +53,10 @@ class Learning:
 
         self.moments = aligned_zeros(learner.moment_count * model.size, network.dtype).reshape(-1, model.size)
         learner.moments = address_of(self.moments)
+        covariance_size = 8 * len(self.covariance) * learner.row_stride
+        learner.learnt_size = network._weights.nbytes + self.moments.nbytes + covariance_size
         if not learner.searches:
-            size = network._weights.nbytes + self.moments.nbytes + 8 * len(self.covariance) * learner.row_stride
-            self._backup = aligned_zeros(size, np.uint8)
+            self._backup = aligned_zeros(learner.learnt_size, np.uint8)
             learner.backup = address_of(self._backup)
         self.states = np.zeros((2, model.state_size))  # the stream's state, then its context
         learner.stream.state, learner.stream.context = address_of(self.states), address_of(self.states[1:])
@@ -173,9 +141,16 @@ class Learning:
         self._pending = vars(self).setdefault("_stream_memory", pending)  # atomic, should two threads get here
         stream.x, stream.y, stream.capacity = *map(address_of, self._pending), capacity
 
-    def exclusively(self) -> "_Claim":
+    @contextlib.contextmanager
+    def exclusively(self) -> Iterator[None]:
         """Keep other threads from training the network."""
-        return _Claim(self.network)
+        model, claimed = self.network._address, 0
+        try:
+            if (claimed := records.claim_for_python.callable(_FLOAT64)(model)) < 0:
+                raise _faults.exception(_faults.BUSY, 0)
+            yield
+        finally:
+            records.unclaim_for_python.callable(_FLOAT64)(model, claimed)
 
     def contents(self) -> Contents:
         """All but the network and the settings, without padding."""

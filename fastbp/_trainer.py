@@ -14,13 +14,14 @@ from fastbp._bptt import Truncation
 from fastbp._cpu.entries import Entries, call, team_request
 from fastbp._device import checked_device
 from fastbp._embed import TRAINER_TYPES, Handle, trainer_handle
+from fastbp._examples import examples_for
 from fastbp._fitting import Fit, FitOptions, training_examples, validation_examples
 from fastbp._history import History
-from fastbp._learning import Learning, examples_for
+from fastbp._learning import Learning
 from fastbp._network import Network
 from fastbp._optimizers import SGD, Adam, Optimizer
 from fastbp._progress import ProgressBar
-from fastbp._settings import Settings, last_activation
+from fastbp._settings import DEFAULT_BATCH_SIZE, Settings, last_activation
 
 
 def _setting(name: str) -> Any:
@@ -42,7 +43,7 @@ class Trainer:
         *,
         loss: str | None = None,
         optimizer: Optimizer = Adam(),  # noqa: B008
-        batch_size: int | None = 32,
+        batch_size: int | None = DEFAULT_BATCH_SIZE,
         bptt: Truncation | None = None,
         washout: int = 0,
         l2: float = 0.0,
@@ -71,12 +72,6 @@ class Trainer:
     @functools.cached_property
     def _entries(self) -> Entries:
         return self.network._entries
-
-    @functools.cached_property
-    def _linked_address(self) -> int:
-        """The learner's, once its network knows its cells' kernels."""
-        _ = self._entries
-        return self._address
 
     @functools.cached_property
     def _handle(self) -> Handle:

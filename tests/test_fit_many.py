@@ -91,6 +91,12 @@ def test_a_member_whose_schedule_ends_keeps_its_epochs_and_is_free_to_train():
         assert pool.submit(trainer.fit, X, Y, epochs=1).result().stop_reason == "epochs"
 
 
+def test_like_members_take_their_turns_in_order():
+    trainers, seen = [fb.Trainer(fb.MLP([2, 2])) for _ in range(4)], []
+    fb.fit_many(trainers, (X, Y), epochs=1, threads=1, callback=lambda trainer, history: seen.append(trainer))
+    assert seen == trainers
+
+
 def test_an_empty_population_has_no_histories():
     assert fb.fit_many([], (X, Y)) == []
 

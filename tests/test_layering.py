@@ -22,7 +22,7 @@ LAYERS = [
     "_embed _device_arrays _prediction",
     "_device_calls",
     "_network",
-    "_learning",
+    "_learning _examples",
     "_epochs _device_learning",
     "_device_epochs",
     "_fitting",

@@ -35,6 +35,7 @@ _ENTRIES = {
     **NETWORK_ENTRIES,
     **TRAINER_ENTRIES,
     "evaluate": batch_calls.evaluate,
+    "claim_run": runs.claim_run,
     "begin_run": runs.begin_run,
     "add_validation": runs.add_validation,
     "continue_run": epochs.continue_run,
@@ -44,7 +45,7 @@ _ENTRIES = {
     "end_member": queue.end_member,
 }
 # Too brief to be worth the wait that getting the GIL back can cost.
-_KEEP_GIL = {"step", "jacobian", "observe", "reset", "begin_run", "add_validation", "close_epoch", "end_run"}
+_KEEP_GIL = {"step", "jacobian", "observe", "reset", "claim_run", "begin_run", "close_epoch", "end_run"}
 
 
 class Entries:

@@ -12,9 +12,9 @@ from fastbp._cpu.schedule import begin_sequences, next_windows, put_in_order
 from fastbp._formulas.losses import SSE
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel
-from fastbp._native.system import copy_bytes, flush_denormals, restore_mode, size_of, smaller
+from fastbp._native.system import clock, copy_bytes, flush_denormals, restore_mode, size_of, smaller
 
-UPDATE_OVERHEAD = 400.0  # cycles
+UPDATE_OVERHEAD, CYCLES_PER_LOOK = 400.0, 100_000.0  # cycles, and how many pass between looks at the clock
 MOST_REDRAWS = 64  # for each step of a window; an epoch meets any one target at least about once in `length` tries
 
 
@@ -46,7 +46,7 @@ def _end_epoch(run: Run) -> None:
         if run.orders.validation.x.kind:
             run_blocks(judge)
             validation_loss = judge.loss_sum * mean_factor(judge)
-            run.budget -= cycles(judge.model, judge.data.total, EVALUATE)
+            run.work += cycles(judge.model, judge.data.total, EVALUATE)
         close_epoch(run, loss, validation_loss)
     run.losses[2 * run.epochs_ended], run.losses[2 * run.epochs_ended + 1] = loss, validation_loss
     run.epochs_ended, run.place, run.redraws = run.epochs_ended + 1, 0, 0
@@ -55,7 +55,8 @@ def _end_epoch(run: Run) -> None:
 @inline
 def _train(run: Run, call: Call) -> int:
     learner, job, model = run.learner, run.job, run.job.model
-    while run.budget > 0.0:
+    next_look, is_late = CYCLES_PER_LOOK, False
+    while not is_late:
         if not job.count:
             if not run.place:
                 _begin_epoch(run)
@@ -79,7 +80,9 @@ def _train(run: Run, call: Call) -> int:
             next_windows(learner, job)
         else:
             job.count = 0
-        run.budget -= cycles(model, rows, DIFFERENTIATE) + rows * job.row_cycles + UPDATE_OVERHEAD
+        run.work += cycles(model, rows, DIFFERENTIATE) + rows * job.row_cycles + UPDATE_OVERHEAD
+        if run.work >= next_look or learner.iterate:  # a search or a factorisation may take any time
+            next_look, is_late = run.work + CYCLES_PER_LOOK, clock() >= run.pause_at
 
         if run.place == run.items and not job.count:
             if not run.weight_sum and learner.truncation == WINDOWS and run.redraws < MOST_REDRAWS * learner.length:
@@ -93,7 +96,7 @@ def _train(run: Run, call: Call) -> int:
 
 @kernel
 def continue_run(run: Run, call: Call) -> int:
-    run.job.team, run.epochs_ended = call.team, 0
+    run.job.team, run.epochs_ended, run.work = call.team, 0, 0.0
     run.job.is_evaluated = 0  # a callback may have changed the weights
     mode = flush_denormals()
     code = _train(run, call)

@@ -56,7 +56,8 @@ class Learner(Record):
     weight_decay: float
     nesterov: int
     moments: Reals
-    backup: Reals  # of the weights, the moments and the covariance; null for a search
+    learnt_size: int  # in bytes, of the weights, the moments and the covariance
+    backup: Reals  # of those; null for a search
     goal: int  # of the jobs that it updates from
     # For the second-order optimisers.
     iterate: int  # the kernel that makes an update; 0 for the others
@@ -98,6 +99,12 @@ def unclaim(model: Model, claimed: int) -> None:
 @kernel
 def claim_for_python(model: Model) -> int:
     return claim(model)
+
+
+@kernel
+def unclaim_for_python(model: Model, claimed: int) -> int:
+    unclaim(model, claimed)
+    return 0
 
 
 @inline

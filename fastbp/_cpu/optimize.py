@@ -164,23 +164,13 @@ def _copy_part(live: int, copy: int, size: int, restoring: bool) -> int:
     return copy + size
 
 
-@inline
-def _covariance_size(learner: Learner) -> int:
-    return learner.model.parameter_count * learner.row_stride * 8 if learner.covariance else 0
-
-
-@inline
-def learnt_size(learner: Learner) -> int:
-    return (1 + learner.moment_count) * learner.model.size * itemsize() + _covariance_size(learner)
-
-
 @kernel
 def copy_learnt(learner: Learner, copy: int, restoring: bool) -> None:
     """Copy the weights and the optimiser's arrays to `learnt_size` bytes at an address, or from there."""
-    size = learner.model.size * itemsize()
+    size, end = learner.model.size * itemsize(), copy + learner.learnt_size
     copy = _copy_part(address(learner.model.weights), copy, size, restoring)
     copy = _copy_part(address(learner.moments), copy, learner.moment_count * size, restoring)
-    _copy_part(address(learner.covariance), copy, _covariance_size(learner), restoring)
+    _copy_part(address(learner.covariance), copy, end - copy, restoring)
 
 
 @inline

@@ -26,7 +26,7 @@ class Score(NamedTuple):
 
 @inline
 def no_steps() -> Steps:
-    return Steps(as_ints(0), 0, 0)
+    return Steps(as_ints(0), 0, 0, False)
 
 
 @inline

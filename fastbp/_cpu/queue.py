@@ -2,16 +2,15 @@
 
 from fastbp import _faults as faults
 from fastbp._cpu.epochs import continue_run
-from fastbp._cpu.learner import Learner, claim, refuse_plainly, unclaim
-from fastbp._cpu.runs import DIVERGED, Orders, Run, end_run, open_run, open_validation
+from fastbp._cpu.learner import Learner
+from fastbp._cpu.runs import DIVERGED, Orders, Run, claim_run, end_run, open_run, open_validation
 from fastbp._cpu.stream import reset
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import NULL, Doubles, Ints, Record, Ref
-from fastbp._native.system import atomic_add, clear_bytes, copy_bytes, size_of
+from fastbp._native.system import atomic_add, clear_bytes, clock, copy_bytes, size_of
 
 REPORT_ROOM = 1024  # reports, and epochs, in a slice
-MEMBER_OVERHEAD = 4000.0  # cycles
 
 
 class Member(Record):
@@ -32,10 +31,9 @@ class Worker(Record):
     losses: Doubles
     reports: Ref[Report]
     report_count: int
-    budget: float
+    pause_at: float
     # The member in hand, while the run has a learner.
     member: int
-    claimed: int
     run: Run
 
 
@@ -44,8 +42,10 @@ def _begin_member(worker: Worker, call: Call) -> int:
     run, member = worker.run, worker.members[worker.member]
     clear_bytes(run, size_of(Run))
     copy_bytes(member.orders, run.orders, size_of(Orders))
-    run.learner, run.job.threads, worker.claimed = member.learner, 1, claim(member.learner.model)
-    code = refuse_plainly(call, faults.BUSY, 0) if worker.claimed < 0 else open_run(run, call)
+    run.learner, run.job.threads = member.learner, 1
+    code = claim_run(run, call)
+    if not code:
+        code = open_run(run, call)
     if not code and run.orders.validation.x.kind:
         code = open_validation(run, call)
     return code if code else reset(run.learner, call)
@@ -56,16 +56,15 @@ def end_member(worker: Worker, call: Call) -> int:
     run = worker.run
     if run.learner:
         end_run(run, call)
-        unclaim(run.learner.model, worker.claimed)
         run.learner = NULL
     return faults.OK
 
 
 @kernel
 def continue_queue(worker: Worker, call: Call) -> int:
-    """Train for the worker's budget. The call's value is 1 once no member is left. `end_member` must come last."""
+    """Train until the worker's pause. The call's value is 1 once no member is left. `end_member` must come last."""
     run, filled, worker.report_count = worker.run, 0, 0
-    while worker.budget > 0.0 and filled < REPORT_ROOM and worker.report_count < REPORT_ROOM:
+    while filled < REPORT_ROOM and worker.report_count < REPORT_ROOM and clock() < worker.pause_at:
         code = faults.OK
         if not run.learner:
             worker.member = atomic_add(worker.taken, 1)
@@ -73,7 +72,7 @@ def continue_queue(worker: Worker, call: Call) -> int:
                 call.value = 1.0
                 return faults.OK
             code = _begin_member(worker, call)
-        run.losses, run.epochs_wanted, run.budget = worker.losses + 2 * filled, REPORT_ROOM - filled, worker.budget
+        run.losses, run.epochs_wanted, run.pause_at = worker.losses + 2 * filled, REPORT_ROOM - filled, worker.pause_at
         if not (code or run.stop_reason):
             code = continue_run(run, call)
         if code == faults.DIVERGED:
@@ -81,7 +80,7 @@ def continue_queue(worker: Worker, call: Call) -> int:
 
         report, worker.report_count = worker.reports[worker.report_count], worker.report_count + 1
         report.member, report.epochs, report.stop_reason = worker.member, run.epochs_ended, run.stop_reason
-        filled, worker.budget = filled + run.epochs_ended, run.budget - MEMBER_OVERHEAD
+        filled += run.epochs_ended
         if code:
             return code
         if run.stop_reason:

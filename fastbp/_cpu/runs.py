@@ -16,8 +16,8 @@ from fastbp._cpu.job import (
     release,
     reserve,
 )
-from fastbp._cpu.learner import SLIDING, WHOLE, WINDOWS, Learner, Progress, refuse_plainly
-from fastbp._cpu.optimize import copy_learnt, learnt_size
+from fastbp._cpu.learner import SLIDING, WHOLE, WINDOWS, Learner, Progress, claim, refuse_plainly, unclaim
+from fastbp._cpu.optimize import copy_learnt
 from fastbp._cpu.scan import check_state, check_values, scan
 from fastbp._cpu.schedule import windows_in
 from fastbp._native.bridge import Call
@@ -42,6 +42,7 @@ class Orders(Record):
 
 class Run(Record):
     learner: Ref[Learner]
+    claimed: int  # what `claim` returned
     orders: Orders
     job: Job
     judge: Job  # evaluates the validation data
@@ -51,7 +52,8 @@ class Run(Record):
     weight_factor: float  # what scanning the data found; if it is known, the data is not scanned again
     # The slice in hand.
     python_closes_epochs: int  # because the validation data is on a GPU, or is worth threads of its own
-    budget: float  # cycles of work before the next pause
+    pause_at: float  # by the clock
+    work: float  # cycles done in it, roughly
     epochs_wanted: int  # before the next pause
     losses: Doubles  # of the epochs that end before it, each followed by its validation loss
     epochs_ended: int
@@ -67,6 +69,13 @@ class Run(Record):
     best_loss: float
     epochs_since_best: int
     stop_reason: int
+
+
+@kernel
+def claim_run(run: Run, call: Call) -> int:
+    """Keep other threads from training the network until `end_run`."""
+    run.claimed = claim(run.learner.model)
+    return refuse_plainly(call, faults.BUSY, 0) if run.claimed < 0 else faults.OK
 
 
 @inline
@@ -105,7 +114,7 @@ def open_run(run: Run, call: Call) -> int:
     if code:
         return code
     order_size = 8 * run.items if _needs_order(run) else 0
-    best_size = learnt_size(learner) if run.orders.patience else 0
+    best_size = learner.learnt_size if run.orders.patience else 0
     job.order = allocate_scratch(order_size) if 0 < order_size <= model.memory_limit else NULL
     run.best = allocate_scratch(best_size) if best_size else 0
     if (order_size and not job.order) or (best_size and not run.best):
@@ -193,11 +202,12 @@ def close_epoch_for_python(run: Run, call: Call) -> int:
 
 @kernel
 def end_run(run: Run, call: Call) -> int:
-    """Go back to the best epoch, if one was kept, and free the run's memory."""
+    """Go back to the best epoch, if one was kept, and give up the run's memory and its claim."""
     if run.best and run.best_loss < math.inf:
         _copy_best(run, True)
     free(run.best)
     free(address(run.job.order))
-    run.best, run.job.order = 0, NULL
+    unclaim(run.learner.model, run.claimed)
+    run.best, run.job.order, run.claimed = 0, NULL, 0
     release(run.judge)
     return release(run.job)

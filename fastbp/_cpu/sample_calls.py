@@ -70,16 +70,16 @@ def close_scratch(scratch: Scratch) -> None:
 
 
 @inline
-def one_step(scratch: Scratch) -> Steps:
+def one_step(scratch: Scratch, saves: bool) -> Steps:
     scratch.offsets.unused, scratch.offsets.this_step, scratch.offsets.next_step, scratch.offsets.end = 0, 0, 1, 2
-    return Steps(as_ints(scratch.offsets), 1, 2)
+    return Steps(as_ints(scratch.offsets), 1, 2, saves)
 
 
 @inline
-def forward_sample(model: Model, scratch: Scratch, rows: Rows, state: Source) -> None:
+def forward_sample(model: Model, scratch: Scratch, rows: Rows, state: Source, saves: bool) -> None:
     """From the inputs in the workspace. `store_state` fetches the next state."""
     if model.state_size:
-        _forward_step(model, rows, one_step(scratch), state)
+        _forward_step(model, rows, one_step(scratch, saves), state)
     else:
         forward(model, one_row(rows.memory, 1, 0), no_steps())
 
@@ -119,7 +119,7 @@ def step(model: Model, call: Call) -> int:
     if not rows.memory:
         return refuse(call, faults.TOO_LARGE, faults.X, scratch.size // 10**6, 0, 0)
     read_inputs(model, steps_from(x, 0, 0), 0, rows)
-    forward_sample(model, scratch, rows, state)
+    forward_sample(model, scratch, rows, state, False)
     if model.state_size:
         store_state(model, rows, state)
     write_outputs(model, rows, steps_from(out, 0, 0))
@@ -184,9 +184,9 @@ def jacobian(model: Model, call: Call) -> int:
     read_inputs(model, steps_from(x, 0, 0), 0, rows)
     for target in range(model.outputs + model.state_size):
         if not target or model.state_size:  # a cell's deltas replace what its forward pass saved
-            forward_sample(model, scratch, rows, state)
+            forward_sample(model, scratch, rows, state, True)
         _seed(model, rows, target)
-        backward(model, model.whole, as_reals(0), rows, one_step(scratch), GIVEN, True)
+        backward(model, model.whole, as_reals(0), rows, one_step(scratch, True), GIVEN, True)
         _write_derivatives(model, rows, out, target)
     close_scratch(scratch)
     return faults.OK

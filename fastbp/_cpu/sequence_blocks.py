@@ -78,7 +78,11 @@ def _forward_span(job: Job, block: Block, start: int, stop: int) -> Score:
     is_unread = block.origin + stop <= block.unread
     prefetch_span(data, data.x, block.x_starts, model.inputs, block, start, stop)
     forward_rows(
-        model, model.body if is_unread else model.whole, view(rows, model.x), rows, Steps(block.offsets, start, stop)
+        model,
+        model.body if is_unread else model.whole,
+        view(rows, model.x),
+        rows,
+        Steps(block.offsets, start, stop, job.goal == DIFFERENTIATE),
     )
     if is_unread:
         return Score(0.0, 0.0, 0.0)
@@ -112,7 +116,15 @@ def _body_backward(job: Job, block: Block, gradient: Reals) -> None:
     while stop:
         start = larger(stop - block.span, 0)
         rows = rows_of(block, start, stop)
-        backward_rows(model, model.body, job.mirror, rows, Steps(block.offsets, start, stop), GIVEN, out.kind != 0)
+        backward_rows(
+            model,
+            model.body,
+            job.mirror,
+            rows,
+            Steps(block.offsets, start, stop, job.goal == DIFFERENTIATE),
+            GIVEN,
+            out.kind != 0,
+        )
         weight_gradients(model, model.body, rows, gradient, stop < steps)
         if out.kind:
             write_input_deltas(model, rows, pick(out, block.out_starts, block, start, stop))

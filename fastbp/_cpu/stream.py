@@ -176,7 +176,7 @@ def _observe(learner: Learner, call: Call, sample: Data, scratch: Scratch, rows:
     copy(view(rows, model.targets), _pending_row(stream.y, stream.pending, model.outputs))
 
     state.kind, state.address, state.column_stride = FLOAT64, address(stream.state), 8
-    forward_sample(model, scratch, rows, state)
+    forward_sample(model, scratch, rows, state, False)
     loss = 0.0
     if stream.seen >= larger(learner.washout, learner.length - learner.stride if learner.truncation == SLIDING else 0):
         job.loss_sum, job.weight_sum, job.targets = score(model, rows, model.ones, learner.loss, True)

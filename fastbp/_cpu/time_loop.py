@@ -33,6 +33,7 @@ class Steps(NamedTuple):
     offsets: Ints
     start: int
     stop: int
+    saves: bool  # whether a backward pass will follow
 
 
 class Spacing(NamedTuple):
@@ -81,16 +82,22 @@ def _gate_primitives(cell: Cell) -> tuple[Any, Any]:
         map_vectors(e, step, inputs, outputs, packed=packed, is_packed=spacing.narrow == 0)
 
     @primitive()
-    def forward(e: Emitter, code: Value, gain: Value, spacing: Any, sums: Any, old: Any, new: Any, y: Any) -> None:
-        saved = saved_in(y, sums, spacing)
+    def forward(e: Emitter, code: Value, gain: Value, saves: Value, spacing: Any, matrices: Any) -> None:
+        sums, old, new, y = matrices
+        given = saved_in(y, sums, spacing)
+        # What nothing will read is left under y: among packed gates, it would stall their next loads.
+        saved = [
+            one._replace(data=e.where(saves, one.data, y.data), stride=e.where(saves, one.stride, y.stride))
+            for one in given
+        ]
         old, new = (sections(y, state, 0, spacing.section, cell.states) for state in (old, new))
         for option in e.cases(code, range(len(cell.formulas))):
 
             def step(*values: Value, formula: Any = cell.formulas[option].forward) -> list[Any]:
                 kept, state = formula(VectorMath(e), e.vector(gain), values[: cell.sums], values[cell.sums :])
-                return [*state, state[0], *kept]
+                return [*state, *kept, state[0]]
 
-            run(e, step, [*saved[: cell.sums], *old], [*new, y, *saved], saved, spacing)
+            run(e, step, [*given[: cell.sums], *old], [*new, *saved, y], saved, spacing)
 
     @primitive()
     def backward(e: Emitter, code: Value, gain: Value, spacing: Any, sums: Any, old: Any, carry: Any, dy: Any) -> None:
@@ -114,7 +121,7 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
     gates_forward, gates_backward = _gate_primitives(cell)
 
     @inline
-    def step_forward(model: Model, stage: Stage, now: Rows, t: int) -> None:
+    def step_forward(model: Model, stage: Stage, now: Rows, t: int, saves: bool) -> None:
         state = view(now, stage.state)
         fed = unit_range(now, view(now, stage.sums), stage.hidden_column, stage.hidden.columns)
         add_product(model, stage.hidden, state, fed, now, t & 1 == 1)
@@ -125,7 +132,7 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
             affine_forward(model, last, view(now, last.inputs), now)
         following = view(other_rows(now, first_row(now.first + now.total, now.narrow), now.total), stage.state)
         sums, y = view(now, last.sums), view(now, last.outputs)
-        gates_forward(last.activation, last.gain, _spacing(last, now), sums, state, following, y)
+        gates_forward(last.activation, last.gain, saves, _spacing(last, now), (sums, state, following, y))
 
     @inline
     def step_backward(model: Model, mirror: Reals, stage: Stage, now: Rows, t: int) -> None:
@@ -148,9 +155,9 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
         for t in range(steps.start, steps.stop):
             now, then = _rows_at(rows, steps.offsets, t), _rows_at(rows, steps.offsets, t + 1)
             if now.total == 1 and not rows.narrow:  # constants, so that this copy of the step has no loops over rows
-                step_forward(model, stage, one_row(now.memory, now.capacity, now.first), t)
+                step_forward(model, stage, one_row(now.memory, now.capacity, now.first), t, steps.saves)
             else:
-                step_forward(model, stage, now, t)
+                step_forward(model, stage, now, t, True)
             if then.total < now.total:
                 ended = other_rows(rows, then.first + then.total, now.total - then.total)
                 carries = other_rows(rows, then.total, ended.total)

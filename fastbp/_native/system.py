@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import time
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numba.core import cgutils
 
 from fastbp._native import target
 from fastbp._native.compiler import Kernel, inline, primitive
-from fastbp._native.emitter import BYTE, INT, INT32, Emitter, Value, stack_slot
+from fastbp._native.emitter import BYTE, DOUBLE, INT, INT32, Emitter, Value, stack_slot
 from fastbp._native.numba_types import precision
 from fastbp._native.records import ALIGNMENT, Address, Byte, Doubles, Int32, Ints, Pointer, Reals
 
@@ -126,6 +127,14 @@ def compare_and_swap(e: Emitter, word: Value, expected: Value, new: Value) -> Va
     """Returns what the word held."""
     pair = e.builder.cmpxchg(word.cast(INT.as_pointer()).ir, expected.ir, new.ir, "acq_rel", "acquire")
     return word.wrap(e.builder.extract_value(pair, 0))
+
+
+@primitive(float)
+def clock(e: Emitter) -> Value:
+    """What `time.clock_gettime(time.CLOCK_MONOTONIC)` gives."""
+    reading = stack_slot(e.builder, ir.ArrayType(INT, 2)).cast(INT.as_pointer())
+    e.call("clock_gettime", INT32, reading.wrap(INT32(time.CLOCK_MONOTONIC)), reading)
+    return e.load_scalar(reading).cast(DOUBLE) + e.load_scalar(reading + 1).cast(DOUBLE) * 1e-9
 
 
 @primitive()

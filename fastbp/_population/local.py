@@ -11,11 +11,11 @@ from fastbp._fitting import Fit
 from fastbp._history import History
 from fastbp._machine import usable_cores
 from fastbp._population.queue import run_queues
-from fastbp._population.workers import Progress, run_workers
+from fastbp._population.workers import OnProgress, run_workers
 from fastbp._trainer import Trainer
 
 
-def run_here(trainers: list[Trainer], twins: list[Fit], threads: int | None, show: Progress) -> list[History]:
+def run_here(trainers: list[Trainer], twins: list[Fit], threads: int | None, show: OnProgress) -> list[History]:
     histories: dict[int, History] = {}
     for on_gpu, run in ((True, _run_on_gpu), (False, _run_on_cores)):
         if places := [index for index, trainer in enumerate(trainers) if trainer._on_gpu == on_gpu]:
@@ -25,7 +25,7 @@ def run_here(trainers: list[Trainer], twins: list[Fit], threads: int | None, sho
     return [histories[index] for index in range(len(trainers))]
 
 
-def _run_on_gpu(trainers: list[Trainer], twins: list[Fit], threads: int | None, show: Progress) -> list[History]:
+def _run_on_gpu(trainers: list[Trainer], twins: list[Fit], threads: int | None, show: OnProgress) -> list[History]:
     """In lockstep: each launch has a block for every member that is still training."""
     from fastbp._device_epochs import launch_together
 
@@ -47,15 +47,15 @@ def _run_on_gpu(trainers: list[Trainer], twins: list[Fit], threads: int | None, 
     return [fit.history for fit in fits]
 
 
-def _run_on_cores(trainers: list[Trainer], twins: list[Fit], threads: int | None, show: Progress) -> list[History]:
+def _run_on_cores(trainers: list[Trainer], twins: list[Fit], threads: int | None, show: OnProgress) -> list[History]:
     cores, options = threads or usable_cores(), twins[0].options
     workers = min(cores, len(trainers))
     if options.callback is None and options.max_seconds in (None, math.inf) and cores // workers == 1:
         return run_queues(trainers, twins, workers, show)
     fits = [*map(Fit.for_trainer, twins, trainers)]
-    waiting = [None] * workers + sorted(fits, key=lambda fit: fit.epochs.cost)  # the longest first, for balance
+    waiting = [None] * workers + sorted(fits[::-1], key=lambda fit: fit.epochs.cost)  # the longest first, for balance
 
-    def work(report: Progress) -> None:
+    def work(report: OnProgress) -> None:
         for done, fit in enumerate(iter(waiting.pop, None)):  # pop is atomic, even without a GIL
             with contextlib.suppress(DivergenceError):
                 fit.run(cores // workers, lambda epochs, loss: report(done + epochs / options.epochs))  # noqa: B023

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from fastbp._examples import Examples
 from fastbp._fitting import Fit, FitOptions, training_examples, validation_examples
-from fastbp._learning import Examples
 from fastbp._trainer import Trainer
 
 
-class Task(NamedTuple):
-    """One member's data, as the caller gave it. Members that share data share a task."""
+class MemberData(NamedTuple):
+    """One member's data, as the caller gave it. Members that share data share one."""
 
     data: tuple[Any, Any, Any]
     initial_state: Any
@@ -37,24 +37,24 @@ def _each(name: str, value: Any, count: int, sizes: tuple[int, ...]) -> list[Any
     return entries if isinstance(value, list) else entries * count
 
 
-def tasks_of(count: int, data: Any, fit_options: dict[str, Any]) -> list[Task]:
+def data_of(count: int, data: Any, fit_options: dict[str, Any]) -> list[MemberData]:
     """Takes the options that are data out of `fit_options`."""
     weights, state = fit_options.pop("sample_weight", None), fit_options.pop("initial_state", None)
     validation = fit_options.pop("validation", None)
     distinct = count if isinstance(data, list) or isinstance(validation, list) else 1
-    shared: dict[tuple[int, ...], Task] = {}
-    tasks = []
+    shared: dict[tuple[int, ...], MemberData] = {}
+    datasets = []
     for own, held in zip(
         _each("data", data, distinct, (2, 3)), _each("validation", validation, distinct, (2,)), strict=True
     ):
         if len(own) == 3 and weights is not None:
             raise ValueError("sample weights are given twice, in data and as sample_weight")
         key = tuple(map(id, (*own, None, *(held or ()))))
-        tasks.append(shared.get(key) or shared.setdefault(key, Task((*own, weights)[:3], state, held)))
-    return tasks if distinct == count else tasks * count
+        datasets.append(shared.get(key) or shared.setdefault(key, MemberData((*own, weights)[:3], state, held)))
+    return datasets if distinct == count else datasets * count
 
 
-def checked_twins(trainers: list[Trainer], tasks: list[Task], options: FitOptions) -> list[Fit]:
+def checked_twins(trainers: list[Trainer], datasets: list[MemberData], options: FitOptions) -> list[Fit]:
     """For each member, the checked fit of the first one that reads the same data in the same way.
 
     So shared data is converted once for each kind of network, and scanned once for each way of reading it.
@@ -63,16 +63,16 @@ def checked_twins(trainers: list[Trainer], tasks: list[Task], options: FitOption
     checked: dict[Any, Fit] = {}
     firsts: dict[str, Fit] = {}  # on each device
     twins = []
-    for index, (trainer, task) in enumerate(zip(trainers, tasks, strict=True)):
+    for index, (trainer, dataset) in enumerate(zip(trainers, datasets, strict=True)):
         network, settings, device = trainer._learning.network, trainer._learning.settings, trainer._device
         scoring = (settings.loss, settings.washout, settings.bptt, settings.batch_size)
-        reading = (id(task), network._plan, network._readout, network._units.fingerprint, scoring, device)
+        reading = (id(dataset), network._plan, network._readout, network._units.fingerprint, scoring, device)
         if (twin := checked.get(reading)) is None:
-            form = (id(task), network.inputs, network.state_size > 0, network.readout, device)
+            form = (id(dataset), network.inputs, network.state_size > 0, network.readout, device)
             try:
                 if form not in converted:
-                    examples = training_examples(trainer, *task.data, task.initial_state)
-                    converted[form] = (examples, validation_examples(trainer, task.validation))
+                    examples = training_examples(trainer, *dataset.data, dataset.initial_state)
+                    converted[form] = (examples, validation_examples(trainer, dataset.validation))
                 twin = checked[reading] = Fit(trainer, *converted[form], options, firsts.get(device))
                 firsts.setdefault(device, twin)
                 twin.check()

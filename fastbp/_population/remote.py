@@ -9,24 +9,24 @@ from typing import Any
 from fastbp._fitting import FitOptions
 from fastbp._history import History
 from fastbp._population.local import run_here
-from fastbp._population.members import Task, checked_twins
-from fastbp._population.workers import Progress
+from fastbp._population.members import MemberData, checked_twins
+from fastbp._population.workers import OnProgress
 from fastbp._trainer import Trainer
 
 
-def _fit_group(pickled: bytes, tasks: list[Task], options: FitOptions, threads: int | None) -> list[History]:
-    """Runs on a worker. The trainers come as bytes, so a task that is run again starts from the same ones."""
+def _fit_group(pickled: bytes, datasets: list[MemberData], options: FitOptions, threads: int | None) -> list[History]:
+    """Runs on a worker. The trainers come as bytes, so a dataset that is run again starts from the same ones."""
     trainers = pickle.loads(pickled)
-    return run_here(trainers, checked_twins(trainers, tasks, options), threads, lambda done: None)
+    return run_here(trainers, checked_twins(trainers, datasets, options), threads, lambda done: None)
 
 
 def run_on(
     executor: concurrent.futures.Executor,
     trainers: list[Trainer],
-    tasks: list[Task],
+    datasets: list[MemberData],
     options: FitOptions,
     threads: int | None,
-    show: Progress,
+    show: OnProgress,
 ) -> list[History]:
     # Each group carries the data once. About √n groups of √n balance that against keeping workers busy.
     count, options = math.ceil(math.sqrt(len(trainers))), dataclasses.replace(options, progress=False)
@@ -35,7 +35,7 @@ def run_on(
     try:
         for first in range(count):
             future = executor.submit(
-                _fit_group, pickle.dumps(trainers[first::count]), tasks[first::count], options, threads
+                _fit_group, pickle.dumps(trainers[first::count]), datasets[first::count], options, threads
             )
             groups[future] = range(first, len(trainers), count)
         for future in concurrent.futures.as_completed(groups):

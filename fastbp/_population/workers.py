@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeAlias
 
-Progress: TypeAlias = Callable[[float], None]  # takes how many members are done
+OnProgress: TypeAlias = Callable[[float], None]  # takes how many members are done
 _POLL_SECONDS = 0.1
 
 
@@ -13,7 +13,7 @@ class _Abandoned(Exception):
     """The caller was interrupted, or another member failed."""
 
 
-def run_workers(work: Callable[[Progress], None], count: int, show: Progress) -> None:
+def run_workers(work: Callable[[OnProgress], None], count: int, show: OnProgress) -> None:
     """Call `work` on each thread, this one too. It must often report how many members it has done."""
     if count == 1:
         work(show)

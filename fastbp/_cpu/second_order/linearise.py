@@ -121,7 +121,7 @@ def _chain_through_state(model: Model, probe: Probe, rows: Rows) -> None:
 def linearise(job: Job, probe: Probe, sequence: int, step: int) -> None:
     """Fill in the probe's slopes for one sample, or for the next step of the sequence in hand."""
     model, data = job.model, job.data
-    rows, steps = _rows(probe, 0, probe.count, False), Steps(probe.offsets, 0, 1)
+    rows, steps = _rows(probe, 0, probe.count, False), Steps(probe.offsets, 0, 1, True)
     read_inputs(model, _repeated(data.x, sequence, step), data.is_scaled, rows)
     read_targets(model, data, steps_from(data.y, sequence, step), job.loss, _rows(probe, 0, 1, False))
     move_states(model, _repeated(probe.state, 0, 0), rows, False)
