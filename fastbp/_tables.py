@@ -31,7 +31,7 @@ class Gates(Record):
     """Where the sections of a cell's sums begin in a row. The values that it saves besides come after them."""
 
     first: int
-    pitch: int  # the units, padded unless packing the sections saves enough products
+    pitch: int  # the units, padded unless `_costs.packs_gates` says otherwise
 
 
 class Stage(Record):

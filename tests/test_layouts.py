@@ -84,7 +84,8 @@ def test_ragged_sequences_with_states_and_weights(build, dtype, cell):
 @pytest.mark.parametrize("bptt", [None, lambda lib: lib.Chunks(4), lambda lib: lib.Sliding(6, 2)])
 def test_truncations(build, dtype, bptt, washout):
     net = build(2, [fb.LSTM(3), fb.Dense(4, "relu"), fb.Dense(1)])
-    assert_fit_matches(net, *random_data(net, RAGGED), bptt=bptt, washout=washout, batch_size=20)
+    weights = [np.linspace(0.1, 3, steps) for steps in RAGGED]
+    assert_fit_matches(net, *random_data(net, RAGGED), weights, bptt=bptt, washout=washout, batch_size=20)
 
 
 def test_classes_at_the_last_step(build, dtype):
@@ -93,6 +94,12 @@ def test_classes_at_the_last_step(build, dtype):
     assert_gradient_matches(net, x, np.arange(len(x)) % 3, readout="last")
     model = reference_model(net, "last")
     assert_close(net.predict(x), [model.predict(one)[0] for one in x], TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize("units", [1, 5, 6, 9])
+def test_equal_rows_get_equal_bits(build, dtype, units):
+    net = build(200, [fb.Dense(units)])
+    assert len(np.unique(net.predict(np.tile(random_data(net, (1,))[0], (7, 1))), axis=0)) == 1
 
 
 def test_a_nan_stays_in_its_own_sequence(build, dtype):

@@ -98,6 +98,15 @@ def growth_on_a_compiled_stream(steps):
     return growth, observe_a_square_wave(trainer, 1), trainer.updates
 
 
+def growth_with_short_companions():
+    """Over that of one long sequence alone."""
+    net = fb.Network(1, [fb.LSTM(4), fb.Dense(1)], seed=0)
+    x = [np.ones((steps, 1), np.float32) for steps in [16_000] + [20] * 255]
+    trainers = [fb.Trainer(net, threads=1) for _ in range(3)]
+    trainers[0].gradient(x[1:], x[1:])
+    return peak_growth(lambda: trainers[1].gradient(x, x)) / peak_growth(lambda: trainers[2].gradient(x[0], x[0]))
+
+
 def in_new_process(function, *arguments):
     with get_context("spawn").Pool(1) as pool:
         return pool.apply_async(function, arguments).get(120)
@@ -120,6 +129,11 @@ def test_a_hundred_million_compiled_steps_take_no_memory():
     assert growth < ALLOWED_BYTES
     assert loss < 1e-10
     assert updates == 10**8
+
+
+@needs_anonymous_rss
+def test_short_sequences_are_not_given_the_room_of_the_longest():
+    assert in_new_process(growth_with_short_companions) < 2
 
 
 def unfold_a_terabyte(call):

@@ -8,7 +8,7 @@ from fastbp._formulas.activations import ELEMENTWISE, IDENTITY, SIN, SOFTMAX
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter, Value, Variable, stack_slot
 from fastbp._native.records import Reals
-from fastbp._tables import Stage
+from fastbp._tables import NO_FLOOR, Stage
 
 ACTIVATIONS = list(ELEMENTWISE.values())
 
@@ -149,7 +149,7 @@ def _changes_sums(stage: Stage) -> bool:
 @inline
 def activate(stage: Stage, sums: Matrix, outputs: Matrix, single: bool) -> None:
     """A dense stage's matrices all have one shape and one stride."""
-    if _changes_sums(stage) and stage.floor:
+    if _changes_sums(stage) and stage.floor == NO_FLOOR:
         if single and stage.activation < SIN:
             _activate_row(stage, sums.data, outputs.data)
         else:

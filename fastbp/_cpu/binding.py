@@ -1,7 +1,7 @@
 """Checks the shapes of a call's arrays, from Python or from `@njit`, and describes them as sources."""
 
 from fastbp import _faults as faults
-from fastbp._cpu.sources import Source
+from fastbp._cpu.sources import Source, number_size
 from fastbp._formulas.losses import CROSS_ENTROPY
 from fastbp._native.bridge import ABSENT, FLOAT32, FLOAT64, UNREADABLE, Array, Call, refuse
 from fastbp._native.compiler import inline, kernel
@@ -174,7 +174,7 @@ def bind_examples(model: Model, call: Call, data: Data, loss: int, state_argumen
 
 @inline
 def _extent(array: Array) -> tuple[int, int]:
-    low, high = array.address, array.address + (4 if array.kind == FLOAT32 else 8)
+    low, high = array.address, array.address + number_size(array.kind)
     for axis in range(array.ndim):
         reach = (array.axes[axis].size - 1) * array.axes[axis].stride
         low, high = low + smaller(reach, 0), high + larger(reach, 0)

@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from fastbp._costs import MOST_NARROW_ROWS
 from fastbp._cpu.matrix import Matrix, transposed_squares
-from fastbp._cpu.sources import ELEMENTS, Picks, Units, convert, physical, scaled, typed
+from fastbp._cpu.sources import ELEMENTS, Picks, Units, convert, physical, scaled, size_of_kind, typed
 from fastbp._native import target
 from fastbp._native.bridge import FLOAT32, FLOAT64, INT64
 from fastbp._native.compiler import kernel, primitive
@@ -38,7 +38,7 @@ def _row_addresses(e: Emitter, picks: Any, count: Value, table: Value) -> None:
 
 def _choose_tile(e: Emitter, picks: Any, columns: Value, widths: list[int], has_masks: bool) -> Value:
     """Its width, negated if it is one run."""
-    size = e.where(picks.kind == FLOAT32, e.integer(4), 8)
+    size = size_of_kind(e, picks.kind)
     are_adjacent, chosen = (picks.column_stride == size) & (picks.kind != INT64), e.integer(1)
     for width in widths[1:]:
         chosen = e.where(are_adjacent & (columns >= width), width, chosen)

@@ -26,8 +26,11 @@ def _sum_each(e: Emitter, vectors: list[Value]) -> Value:
         vectors = [a.shuffle(low, b) + a.shuffle([lane + apart for lane in low], b) for a, b in pairs]
         distance *= 2
     (total,) = vectors
-    while distance < e.lanes:
-        total, distance = total + total.shuffle([lane ^ distance for lane in every]), distance * 2
+    distances = [1 << power for power in range(distance.bit_length() - 1, e.lanes.bit_length() - 1)]
+    if distance == 1 and e.real == SINGLE:  # as above, so that a sum has the same bits in any group
+        distances[:2] = 2, 1
+    for distance in distances:
+        total += total.shuffle([lane ^ distance for lane in every])
     return total
 
 

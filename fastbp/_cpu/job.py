@@ -37,6 +37,7 @@ SPAN_ROWS = MOST_NARROW_ROWS  # steps × sequences that go through all the layer
 ADDRESS_ROOM, LANE_TABLES = SPAN_ROWS + 16, 4  # a table of addresses may be overrun by a vector
 CACHED_BYTES = 8 * 2**20  # of a workspace, that can be expected to stay in the last level of cache
 FEWEST_NARROW_LANES = 4  # fewer wait on latency in either layout
+MOST_NARROW_WASTE = 4  # rows of a narrow workspace for each step of the data
 MOST_NARROW_STEPS = 2**14  # to unfold; the idle rows of longer sequences could take much memory
 GROUP_ROWS = 16  # threads that work on one block split it at multiples of this
 SHARED_SIZE = 8192  # parameters; work on fewer is quicker than handing it to another core
@@ -195,19 +196,25 @@ def _take(job: Job, size: int) -> Address:
     return job.workspaces - align(size)
 
 
+@inline
+def capacity_for(job: Job, rows: float, running: int, narrow: bool) -> float:
+    """Of a workspace for a block of so many rows, and for the next states of the sequences that are running."""
+    rows = (rows if job.goal == DIFFERENTIATE else smaller(rows, float(SPAN_ROWS))) + running
+    # An odd number of vectors, so that the rows of a narrow matrix spread over the cache, and one to spare.
+    return float((pieces_of(int(rows), lanes()) + 1 | 1) * lanes()) if narrow else rows
+
+
 @kernel
 def _reserve(call: Call, job: Job, items: int, longest: int, total: int, threads: int) -> int:
     model, training = job.model, job.goal == DIFFERENTIATE
     block = _block_size(job, items, longest)
     blocks, cooperative = pieces_of(items, block), _is_cooperative(model, job.goal, items)
-    narrow, capacity, indices = _may_be_narrow(job, items, longest), float(block), 0.0
+    narrow, indices = _may_be_narrow(job, items, longest), 0.0
+    capacity = capacity_for(job, float(block), 0, narrow)
     if model.state_size:
         steps, running = float(longest if training else smaller(longest, SPAN_ROWS)), padded(block) if narrow else block
-        capacity = running * steps if narrow else smaller(running * steps, float(total))
-        capacity = (capacity if training else smaller(capacity, float(SPAN_ROWS))) + running
-        indices = (1 + LANE_TABLES) * ADDRESS_ROOM + steps + 2.0
-    if narrow:  # an odd number of vectors, so that the rows of a matrix spread over the cache, and one to spare
-        capacity = float((pieces_of(int(capacity), lanes()) + 1 | 1) * lanes())
+        rows = smaller(running * steps, float(total) * (MOST_NARROW_WASTE if narrow else 1))
+        capacity, indices = capacity_for(job, rows, running, narrow), (1 + LANE_TABLES) * ADDRESS_ROOM + steps + 2.0
     job.width = model.width if training else model.forward_width
     workspace = capacity * job.width * itemsize() + 8.0 * indices  # in floats, which cannot overflow
     parameters = model.size * itemsize() if training else 0

@@ -66,7 +66,7 @@ def multiply_panel(
     out_stride: int,
     floor: Real,
 ) -> None:
-    """The one matrix kernel. Both of `left`'s strides are free, so it may be a transpose."""
+    """The kernel of most products. Both of `left`'s strides are free, so it may be a transpose."""
     _tiles(
         Matrix(left, rows, depth, left_stride),
         left_step,

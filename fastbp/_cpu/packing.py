@@ -8,6 +8,7 @@ from fastbp._cpu.job import (
     SPAN_ROWS,
     Job,
     Lane,
+    capacity_for,
     indices_of,
     narrow_pays,
     workspace_of,
@@ -62,9 +63,12 @@ def open_block(job: Job, task: int, thread: int, block: Block) -> None:
     for index in range(count):
         rows, all_scored = rows + lanes[index].steps, larger(all_scored, lanes[index].scored)
         padded_rows += padded(1) * lanes[index].steps if index == padded(index) else 0
-    block.memory, block.capacity, block.lanes, block.sequences = memory, job.capacity, lanes, count
-    may_be_narrow = job.may_be_narrow != 0 and count >= FEWEST_NARROW_LANES
+    # The block takes only the room that it needs, as a thin spread over huge pages would touch them all.
+    narrow_capacity = capacity_for(job, float(padded_rows), padded(count), True)
+    may_be_narrow = job.may_be_narrow != 0 and count >= FEWEST_NARROW_LANES and narrow_capacity <= job.capacity
     block.narrow = may_be_narrow and narrow_pays(job, rows, padded_rows, pieces_of(padded_rows, SPAN_ROWS))
+    block.capacity = int(narrow_capacity if block.narrow else capacity_for(job, float(rows), count, False))
+    block.memory, block.lanes, block.sequences = memory, lanes, count
     block.span = SPAN_ROWS // first_row(count, block.narrow != 0)
     block.all_scored, block.origin, block.addresses = all_scored, 0, indices_of(job, memory)
     block.offsets = block.addresses + (1 + LANE_TABLES) * ADDRESS_ROOM

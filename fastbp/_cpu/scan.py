@@ -12,6 +12,7 @@ from fastbp._cpu.sources import (
     Survey,
     Units,
     locate,
+    number_size,
     picked,
     read_number,
     same_units,
@@ -20,7 +21,7 @@ from fastbp._cpu.sources import (
     to_scaled,
 )
 from fastbp._formulas.losses import CROSS_ENTROPY, SSE
-from fastbp._native.bridge import FLOAT32, INT64, Call, refuse
+from fastbp._native.bridge import INT64, Call, refuse
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.system import as_ints, is_finite, larger, rounded, smaller
 from fastbp._tables import Model, Rescaling
@@ -42,7 +43,7 @@ def _survey(picks: Picks, units: Units, rows: int, columns: int) -> Survey:
 @kernel
 def _survey_rows(picks: Picks, rescaling: Rescaling, rows: int, columns: int) -> Survey:
     """As good as `_survey` in scaled units for every test here, but quicker where it can be."""
-    size = 4 if picks.kind == FLOAT32 else 8
+    size = number_size(picks.kind)
     if picks.stride == columns * size and (picks.column_stride == size or columns == 1):  # one long row
         found = _survey(Picks(picks.kind, picks.address, 0, picks.indices, size), same_units(), 1, rows * columns)
     else:

@@ -67,7 +67,7 @@ def steps_from(source: Source, sequence: int, step: int) -> Picks:
 @inline
 def row_size(source: Source, columns: int) -> int:
     """In bytes, as far as its numbers are adjacent."""
-    size = 4 if source.kind == FLOAT32 else 8
+    size = number_size(source.kind)
     return size * columns if source.column_stride == size else size
 
 
@@ -130,10 +130,16 @@ def _row_address(e: Emitter, picks: Any, row: Value) -> Value:
     return picks.address + picks.stride * index.value
 
 
+def size_of_kind(e: Emitter, kind: Value) -> Value:
+    return e.where(kind == FLOAT32, e.integer(4), 8)
+
+
+number_size = primitive(int)(size_of_kind)
+
+
 def _dense_kind(e: Emitter, picks: Any, columns: Value) -> Value:
     """The source's kind if its rows can be moved as vectors, and otherwise 0."""
-    size = e.where(picks.kind == FLOAT32, e.integer(4), 8)
-    return e.where((picks.column_stride == size) | (columns == 1), picks.kind, 0)
+    return e.where((picks.column_stride == size_of_kind(e, picks.kind)) | (columns == 1), picks.kind, 0)
 
 
 def convert(e: Emitter, value: Value, element: ir.Type, units: Any, column: Value, formula: Any, load: Any) -> Value:

@@ -35,9 +35,10 @@ def _exp_tail(terms: int, steps: int) -> list[float]:
     return list(chebyshev.truncate(terms).convert(kind=np.polynomial.Polynomial).coef)
 
 
-def _bends(steps: int, mantissa: int) -> np.ndarray:
-    """By how many units in the last place 2^t falls short of 1 + t, at each step from 0 to 1."""
-    return np.array([round((1 + t - 2**t) * 2**mantissa) for t in (Decimal(n) / steps for n in range(steps))])
+def _bends(steps: int, mantissa: int) -> tuple[np.ndarray, np.ndarray]:
+    """In units in the last place, 1 + t - 2^t at each step from 0 to 1; and what rounding that takes from 2^t."""
+    exact = [(1 + t - 2**t) * 2**mantissa for t in (Decimal(n) / steps for n in range(steps))]
+    return np.array([*map(round, exact)]), np.array([float(round(one) - one) / 2**mantissa for one in exact])
 
 
 @functools.cache
@@ -94,12 +95,12 @@ class VectorMath:
         """Among two vectors of floats or integers, by the index's low bits, in one instruction."""
         is_float = table.dtype.kind == "f"
         kind = self.e.vector(0).type if is_float else index.type
-        suffix = {(True, True): "ps", (False, True): "d", (False, False): "q"}[is_float, self.single]
+        suffix = ("ps" if self.single else "pd") if is_float else ("d" if self.single else "q")
         low, high = (index.wrap(kind(half.tolist())) for half in np.split(table, 2))
         return self.e.call(f"llvm.x86.avx512.vpermi2var.{suffix}.512", kind, low, index, high)
 
-    def _reduce(self, x: Value, parts: int) -> tuple[Value, Value]:
-        """2^(n / steps) and r, such that x = n / steps · ln(2) + r."""
+    def _reduce(self, x: Value, parts: int) -> tuple[Value, Value, Value]:
+        """2^(n / steps), r and the bits of n, such that x = n / steps · ln(2) + r."""
         rounder = self.rounder + self.exponent_bias * self.steps
         shifted = x * float(self.steps / LN2) + rounder
         for part in _split(LN2 / self.steps, self.mantissa // 2, parts):
@@ -108,23 +109,24 @@ class VectorMath:
         n = shifted.reinterpret(self.bits)
         power = n << self.mantissa - self.steps.bit_length() + 1
         if self.steps > 1:
-            power -= self._look_up(_bends(self.steps, self.mantissa), n)
-        return power.reinterpret(self.e.real), x
+            power -= self._look_up(_bends(self.steps, self.mantissa)[0], n)
+        return power.reinterpret(self.e.real), x, n
 
     def exp(self, x: Value) -> Value:
         # At these limits 2ⁿ is 0 and infinity.
         lowest, highest = -self.exponent_bias * float(LN2), (self.exponent_bias + 1) * float(LN2)
-        power, r = self._reduce(self.minimum(self.maximum(x, lowest), highest), parts=2)
+        power, r, _ = self._reduce(self.minimum(self.maximum(x, lowest), highest), parts=2)
         return power * _polynomial(r, [1, 1, *self.tail])
 
     def tanh(self, x: Value) -> Value:
         """From exp(2x) - 1, so it is accurate near 0 and never leaves [-1, 1]."""
         if self.has_avx512 and self.single:
             return self._tanh_by_table(x)
-        limit = 20 if self.single else 40
-        power, r = self._reduce(self.minimum(self.maximum(x + x, -limit), limit), parts=1)
-        small = r * r * _polynomial(r, self.tail) + r
-        return (power * small + (power - 1)) / (power * small + (power + 1))
+        power, r, n = self._reduce(self.minimum(2 * self.abs(x), 20 if self.single else 40), parts=1)
+        small, less_one = r * r * _polynomial(r, self.tail) + r, power - 1
+        if self.steps > 1:  # near 0, subtracting 1 lays the table's rounding bare
+            less_one += self._look_up(_bends(self.steps, self.mantissa)[1], n)
+        return self.e.math("copysign", (power * small + less_one) / (power * small + (power + 1)), x)
 
     def _tanh_by_table(self, x: Value) -> Value:
         """AVX-512 looks a number up among 32 in one instruction, which beats a division by 20 cycles."""

@@ -1,7 +1,7 @@
 """A workspace holds a row of every buffer for each sample or step.
 
 Where a network is too narrow to fill vectors with its units, every matrix is transposed, so that a vector holds
-one unit of many rows and no lane is wasted. The products, activations and losses are the same kernels either way.
+one unit of many rows and no lane is wasted. The passes and the formulas are the same either way.
 """
 
 from typing import NamedTuple

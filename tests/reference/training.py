@@ -139,11 +139,13 @@ class Trainer:
     def fit(self, x, y, epochs, sample_weight=None, initial_state=None):
         """Train without shuffling, and return each epoch's loss."""
         data = self.sequences(x, y, sample_weight, self.washout)
-        mean_weight = sum(s.weight.sum() for s in data) / sum(s.scored.sum() for s in data)
         size, losses = self.batch_size or len(x), []
         bptt = self.bptt or Chunks(max(len(s.x) for s in data))
         if not self.model.state_size:
             bptt = Chunks(size)  # Batches of samples are chunks of one stateless sequence.
+        firsts = [min((window[1] for window in bptt.windows(len(s.x))), default=0) for s in data]  # step to be scored
+        mean_weight = sum(s.weight[first:].sum() for s, first in zip(data, firsts, strict=True))
+        mean_weight /= sum(s.scored[first:].sum() for s, first in zip(data, firsts, strict=True))
         for _ in range(epochs):
             states, scores = [None] * len(data) if initial_state is None else list(initial_state), []
             for first in range(0, len(data), size):
