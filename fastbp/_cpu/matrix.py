@@ -66,15 +66,17 @@ def map_vectors(
     sums: int = 0,
     masked: bool = True,
     packed: Sequence[Any] = (),
-    is_packed: Value | None = None,
+    keeps_padding: Value | None = None,
 ) -> list[Value]:
     """Emit `outputs = formula(*inputs)` over matrices of one shape.
 
     A result of None is not stored. The formula's last `sums` results are totalled instead, as float64.
     Padding is written as zeros, unless `masked` is false: then the formula must keep zeros as they are.
-    The `packed` outputs, in order of address, leave their padding as it was, unless `is_packed` is false.
+    What follows a `packed` matrix is not its own. Outputs, which must come in order of address, leave it as it was
+    unless `keeps_padding` is false. Mere inputs read it as zeros: it may never be set, and denormals are slow.
     """
     shape = (outputs or inputs)[0]
+    only_read = {*map(id, packed)} - {*map(id, outputs)}
     totals = [Variable(e.vector(0)) for _ in range(sums)]
     with e.loop(0, shape.columns, e.lanes) as column:
         inside = e.first_lanes(shape.columns - column)
@@ -87,9 +89,10 @@ def map_vectors(
             def clean(result: Any, padding: Any = 0) -> Value:
                 return e.where(inside, result, padding) if masked else e.vector(result)
 
-            results, before = formula(*map(read, inputs)), {id(matrix): read(matrix) for matrix in packed}
-            if is_packed is not None:
-                kept = e.first_lanes(is_packed.cast(INT) * e.lanes)
+            before = {id(matrix): read(matrix) for matrix in packed}
+            results = formula(*(clean(read(one)) if id(one) in only_read else read(one) for one in inputs))
+            if keeps_padding is not None:
+                kept = e.first_lanes(keeps_padding.cast(INT) * e.lanes)
                 before = {key: e.where(kept, values, 0) for key, values in before.items()}
             for matrix, result in zip(outputs, results, strict=False):
                 if result is not None:

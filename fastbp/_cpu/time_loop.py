@@ -21,7 +21,7 @@ from fastbp._cpu.vector_math import VectorMath
 from fastbp._cpu.workspace import Rows, one_row, other_rows, unit_range, view, whole_state
 from fastbp._formulas.cells import Cell
 from fastbp._native.compiler import Kernel, indirect, inline, primitive
-from fastbp._native.emitter import Emitter, Value
+from fastbp._native.emitter import INT, Emitter, Value
 from fastbp._native.records import Ints, Reals
 from fastbp._native.system import padded
 from fastbp._tables import Model, Stage
@@ -79,25 +79,23 @@ def _gate_primitives(cell: Cell) -> tuple[Any, Any]:
 
     def run(e: Emitter, step: Any, inputs: list[Any], outputs: list[Any], saved: list[Any], spacing: Any) -> None:
         packed = saved[: cell.sums] if cell.sums > 1 else []
-        map_vectors(e, step, inputs, outputs, packed=packed, is_packed=spacing.narrow == 0)
+        map_vectors(e, step, inputs, outputs, packed=packed, keeps_padding=spacing.narrow == 0)
 
     @primitive()
     def forward(e: Emitter, code: Value, gain: Value, saves: Value, spacing: Any, matrices: Any) -> None:
         sums, old, new, y = matrices
-        given = saved_in(y, sums, spacing)
-        # What nothing will read is left under y: among packed gates, it would stall their next loads.
-        saved = [
-            one._replace(data=e.where(saves, one.data, y.data), stride=e.where(saves, one.stride, y.stride))
-            for one in given
-        ]
+        saved = saved_in(y, sums, spacing)
         old, new = (sections(y, state, 0, spacing.section, cell.states) for state in (old, new))
-        for option in e.cases(code, range(len(cell.formulas))):
+        # Stores among packed gates stall the loads of their next vector, so they are left out where they can be.
+        for is_saving in e.cases(saves.cast(INT), (1, 0)) if cell.sums > 1 else (1,):
+            written = saved if is_saving else []
+            for option in e.cases(code, range(len(cell.formulas))):
 
-            def step(*values: Value, formula: Any = cell.formulas[option].forward) -> list[Any]:
-                kept, state = formula(VectorMath(e), e.vector(gain), values[: cell.sums], values[cell.sums :])
-                return [*state, *kept, state[0]]
+                def step(*values: Value, formula: Any = cell.formulas[option].forward, n: int = len(written)) -> Any:
+                    kept, state = formula(VectorMath(e), e.vector(gain), values[: cell.sums], values[cell.sums :])
+                    return [*state, state[0], *kept[:n]]
 
-            run(e, step, [*given[: cell.sums], *old], [*new, *saved, y], saved, spacing)
+                run(e, step, [*saved[: cell.sums], *old], [*new, y, *written], saved, spacing)
 
     @primitive()
     def backward(e: Emitter, code: Value, gain: Value, spacing: Any, sums: Any, old: Any, carry: Any, dy: Any) -> None:
