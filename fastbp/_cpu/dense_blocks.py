@@ -56,8 +56,7 @@ def _prefetch_following(job: Job, rows: Rows, first: int) -> None:
         count = smaller(rows.total, data.total - job.first - start)
         if count > 0:
             _prefetch(job, data.x, model.inputs, start, count)
-            if data.y.kind:
-                _prefetch(job, data.y, 1 if data.labels else model.outputs, start, count)
+            _prefetch(job, data.y if data.y.kind else data.out, 1 if data.labels else model.outputs, start, count)
 
 
 @inline

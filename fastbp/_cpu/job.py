@@ -116,8 +116,9 @@ class Job(Record):
 @inline
 def cycles(model: Model, rows: int, goal: int) -> float:
     """A rough cost, for choosing threads and for pausing in time."""
-    passes = 3.0 if goal == DIFFERENTIATE else 1.0
-    vectors = rows * (passes * 0.5 * model.size + 4.0 * model.forward_width) + 3.0 * passes * model.size
+    passes, cost = (3.0, model.narrow_training) if goal == DIFFERENTIATE else (1.0, model.narrow_prediction)
+    share = smaller(cost.row, 1.0) if rows >= SPAN_ROWS and not model.state_size else 1.0
+    vectors = share * rows * (passes * 0.5 * model.size + 4.0 * model.forward_width) + 3.0 * passes * model.size
     return vectors / lanes() + 0.5 * rows * (model.inputs + model.outputs)
 
 

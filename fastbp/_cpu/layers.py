@@ -12,9 +12,9 @@ from fastbp._cpu.matmul import (
     transpose_into,
 )
 from fastbp._cpu.matrix import Column, Matrix, Panels, column_range, copy, repeated, row_range
-from fastbp._cpu.workspace import Rows, view
+from fastbp._cpu.workspace import Rows, laid_out, view
 from fastbp._formulas.activations import SOFTMAX
-from fastbp._native.compiler import inline
+from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Reals
 from fastbp._native.system import lanes, padded, smaller
 from fastbp._tables import NO_FLOOR, Model, Part, Piece, Product, Stage
@@ -98,25 +98,25 @@ def activation_backward(stage: Stage, rows: Rows) -> None:
     apply_slope(stage, view(rows, stage.sums), view(rows, stage.outputs), view(rows, stage.d_sums), rows.single)
 
 
-@inline
-def _narrow_gradient(model: Model, piece: Piece, rows: Rows, gradient: Reals, add: bool) -> None:
-    left, right = row_range(view(rows, piece.left), piece.left_column, piece.rows), view(rows, piece.right)
-    columns = smaller(piece.columns, piece.product.columns - piece.first_column)
-    out = Matrix(gradient, piece.rows, columns, piece.columns)
-    multiply_by_rows_of(
-        repeated(model.ones, left) if piece.is_bias else left,
-        row_range(right, piece.right_column, columns),
-        out if add else repeated(model.zeros, out),
-        out,
-    )
+@kernel
+def _narrow_gradients(model: Model, part: Part, rows: Rows, gradient: Reals, add: bool) -> None:
+    rows = laid_out(rows, True)
+    for index in range(part.first_piece, part.stop_piece):
+        piece = model.pieces[index]
+        left, right = row_range(view(rows, piece.left), piece.left_column, piece.rows), view(rows, piece.right)
+        columns = smaller(piece.columns, piece.product.columns - piece.first_column)
+        out = Matrix(gradient + piece.at, piece.rows, columns, piece.columns)
+        multiply_by_rows_of(
+            repeated(model.ones, left) if piece.is_bias else left,
+            row_range(right, piece.right_column, columns),
+            out if add else repeated(model.zeros, out),
+            out,
+        )
 
 
 @inline
 def piece_gradient(model: Model, piece: Piece, rows: Rows, out: Reals, add: bool) -> None:
-    """Write, or add, these rows' gradient for one piece of the parameters."""
-    if rows.narrow:
-        _narrow_gradient(model, piece, rows, out, add)
-        return
+    """Write, or add, these rows' gradient for one piece of the parameters. They are not narrow."""
     left, right = view(rows, piece.left), view(rows, piece.right)
     x, delta = model.ones if piece.is_bias else left.data + piece.left_column, right.data + piece.right_column
     if rows.single and not add:
@@ -136,6 +136,9 @@ def piece_gradient(model: Model, piece: Piece, rows: Rows, out: Reals, add: bool
 
 @inline
 def weight_gradients(model: Model, part: Part, rows: Rows, gradient: Reals, add: bool) -> None:
+    if rows.narrow:
+        _narrow_gradients(model, part, rows, gradient, add)
+        return
     for index in range(part.first_piece, part.stop_piece):
         piece_gradient(model, model.pieces[index], rows, gradient + model.pieces[index].at, add)
 

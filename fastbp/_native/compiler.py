@@ -207,6 +207,7 @@ class Kernel(_Compiled, Generic[P, R]):
         result, arguments = self.resolve()
         body = internals.Translation(self.function, arguments, result)
         exported = self.declare(library.create_ir_module(self.name))
+        internals.forbid_jump_tables(exported)
         builder = ir.IRBuilder(exported.append_basic_block())
         with context.push_code_library(library):
             value = body.call(context, builder, exported.args)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite import ir
 from numba import types
 from numba.core import compiler, cpu, registry, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
@@ -17,6 +18,8 @@ from numba.core.imputils import lower_builtin, lower_constant
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, signature
 
 __all__ = ["AttributeTemplate", "global_compiler_lock", "infer_getattr", "lower_constant"]
+
+_NO_JUMP_TABLES = '"no-jump-tables"="true"'
 
 
 class _UnoptimisedLibrary(JITCodeLibrary):
@@ -91,6 +94,15 @@ def call_and_raise(context: Any, builder: Any, raiser: Any, numbers: Sequence[An
         store.set_metadata("numba_exception_output", builder.module.add_metadata([status.is_ok.type(1)]))
         builder.ret(status.code)
     convention.return_status_propagate(builder, status)
+
+
+class _Attributes(ir.values.FunctionAttributes):
+    _known = ir.values.FunctionAttributes._known | {_NO_JUMP_TABLES}
+
+
+def forbid_jump_tables(function: ir.Function) -> None:
+    """A few comparisons are predicted sooner than a jump with many targets. llvmlite knows no such attribute."""
+    function.attributes = _Attributes([*function.attributes, _NO_JUMP_TABLES])
 
 
 def target_context() -> Any:
