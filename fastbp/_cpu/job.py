@@ -16,7 +16,7 @@ from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import ALIGNMENT, NULL, Address, Doubles, Ints, Reals, Record, Ref
 from fastbp._native.system import (
     align,
-    allocate_scratch,
+    allocate,
     as_ints,
     as_reals,
     free,
@@ -234,7 +234,7 @@ def _reserve(call: Call, job: Job, items: int, longest: int, total: int, threads
 
     job.reserved_items = 0
     if size > job.memory_size:
-        memory = allocate_scratch(int(size)) if size <= model.memory_limit else 0
+        memory = allocate(int(size)) if size <= model.memory_limit else 0
         if not memory:
             code = faults.TOO_LONG if training and model.state_size else faults.TOO_LARGE
             return refuse(call, code, faults.X, int(size / 1e6), longest, 0)
@@ -270,7 +270,7 @@ def reserve(call: Call, job: Job, items: int, longest: int, total: int, threads:
 @inline
 def reserve_extra(call: Call, job: Job, size: int) -> int:
     if size > job.extra_size:
-        memory = allocate_scratch(size + ALIGNMENT) if size <= job.model.memory_limit else 0
+        memory = allocate(size + ALIGNMENT) if size <= job.model.memory_limit else 0
         if not memory:
             return refuse(call, faults.TOO_LARGE, faults.X, size // 10**6, 0, 0)
         free(job.extra_memory)

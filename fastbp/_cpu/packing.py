@@ -63,7 +63,7 @@ def open_block(job: Job, task: int, thread: int, block: Block) -> None:
     for index in range(count):
         rows, all_scored = rows + lanes[index].steps, larger(all_scored, lanes[index].scored)
         padded_rows += padded(1) * lanes[index].steps if index == padded(index) else 0
-    # The block takes only the room that it needs, as a thin spread over huge pages would touch them all.
+    # The block takes only the room that it needs, so that it touches few pages.
     narrow_capacity = capacity_for(job, float(padded_rows), padded(count), True)
     may_be_narrow = job.may_be_narrow != 0 and count >= FEWEST_NARROW_LANES and narrow_capacity <= job.capacity
     block.narrow = may_be_narrow and narrow_pays(job, rows, padded_rows, pieces_of(padded_rows, SPAN_ROWS))

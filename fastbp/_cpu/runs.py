@@ -23,7 +23,7 @@ from fastbp._cpu.schedule import windows_in
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import NULL, Doubles, Record, Ref
-from fastbp._native.system import address, allocate_scratch, as_doubles, copy_bytes, free, size_of, smaller
+from fastbp._native.system import address, allocate, as_doubles, copy_bytes, free, size_of, smaller
 
 STOP_REASONS = (None, "epochs", "target_loss", "patience", "converged", "diverged")
 GOING_ON, EPOCHS, TARGET_LOSS, PATIENCE, CONVERGED, DIVERGED = range(len(STOP_REASONS))
@@ -115,8 +115,8 @@ def open_run(run: Run, call: Call) -> int:
         return code
     order_size = 8 * run.items if _needs_order(run) else 0
     best_size = learner.learnt_size if run.orders.patience else 0
-    job.order = allocate_scratch(order_size) if 0 < order_size <= model.memory_limit else NULL
-    run.best = allocate_scratch(best_size) if best_size else 0
+    job.order = allocate(order_size) if 0 < order_size <= model.memory_limit else NULL
+    run.best = allocate(best_size) if best_size else 0
     if (order_size and not job.order) or (best_size and not run.best):
         return refuse_plainly(call, faults.TOO_LARGE, (order_size + best_size) // 10**6)
     return faults.OK

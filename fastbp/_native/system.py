@@ -1,7 +1,6 @@
 """What kernels need of the machine: memory, atomics, the floating-point mode."""
 
 import ctypes
-import mmap
 import time
 from typing import Any
 
@@ -53,18 +52,6 @@ allocate = c_function("malloc")
 free = c_function("free", type(None))
 thread_identity = c_function("PyThread_get_thread_ident")
 yield_processor = c_function("sched_yield", Int32)
-_advise = c_function("madvise", Int32)
-_HUGE_PAGE, _HUGE_PAGES = 2**21, getattr(mmap, "MADV_HUGEPAGE", 0)
-
-
-@inline
-def allocate_scratch(size: int) -> Address:
-    """As NumPy does, ask Linux for huge pages: faults on small ones can cost more than an epoch."""
-    memory = allocate(size)
-    if _HUGE_PAGES and memory and size >= 2 * _HUGE_PAGE:
-        first = (memory + _HUGE_PAGE - 1) & -_HUGE_PAGE
-        _advise(first, (memory + size - first) & -_HUGE_PAGE, _HUGE_PAGES)
-    return memory
 
 
 @inline
