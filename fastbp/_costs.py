@@ -9,6 +9,8 @@ from fastbp._native.target import Precision
 MOST_NARROW_ROWS = 128  # in a block, or in a span of steps
 _PACKED_STEP = 24  # products of vectors that a lone step must save, to repay loads that straddle recent stores
 _LANE_SUM = 2.2  # adding up a vector's lanes
+_LANE_SUM_OF_MANY = 0.8  # the same, for several samples at once
+MOST_TRANSPOSED_INPUTS = 16  # of a flipped first layer; it reads more than these as rows
 _UNCACHED_BYTE = 0.4
 _SOFTMAX_ROW = 14
 _ELEMENTWISE = {"identity": 0, "relu": 1, "leaky_relu": 2, "tanh": 7, "softplus": 18, "gru": 30, "lstm": 48}
@@ -20,6 +22,7 @@ class Matmul(NamedTuple):
     outputs: int
     flipped: bool
     passes: int  # in training: forward, the gradient, and the deltas of any but the first layer's inputs
+    reads_rows: bool = False
 
 
 class Elementwise(NamedTuple):
@@ -60,13 +63,19 @@ def narrow_cost(
     `moved` counts a row's inputs and outputs, and `width` all its numbers.
     """
     lanes, per_block = precision.lanes, 170.0
-    by_row, narrow = 6 + 1.6 * moved / lanes, (0.3 + 0.025 * precision.itemsize) * moved
-    for inputs, outputs, flipped, passes in products:
+    as_row, as_column = 1.6 / lanes, 0.3 + 0.025 * precision.itemsize  # moving one number
+    by_row, narrow = 6 + as_row * moved, as_column * moved
+    for inputs, outputs, flipped, passes, reads_rows in products:
         product, vectors = 0.45 * (passes if training else 1), math.ceil(outputs / lanes)
         by_row += outputs * (product * math.ceil(inputs / lanes) + _LANE_SUM) if flipped else product * inputs * vectors
         by_row += vectors * (10.5 if training else 1.5)
-        narrow += (product * inputs + (9 if training else 3)) * outputs / lanes
-        per_block += 1.4 * (inputs + 1) * outputs * training  # each weight's gradient ends as a sum over lanes
+        narrow += (9 if training else 3) * outputs / lanes
+        if reads_rows:
+            narrow += 3 + (as_row - as_column) * inputs
+            narrow += outputs * (product * math.ceil(inputs / lanes) + _LANE_SUM_OF_MANY)
+        else:
+            narrow += product * inputs * outputs / lanes
+            per_block += 1.4 * (inputs + 1) * outputs * training  # each weight's gradient ends as a sum over lanes
     for units, name in maps:
         cycles = _ELEMENTWISE.get(name, _OTHER_ELEMENTWISE) * (1.6 if training else 1)
         by_row += cycles * math.ceil(units / lanes) + _SOFTMAX_ROW * (name == "softmax")

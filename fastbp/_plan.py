@@ -162,10 +162,12 @@ class _Builder:
         for buffer in buffers:
             buffer.at %= self.model.width
 
-    def matrix(self, left: Buffer, right: Buffer, columns: int, start: int = 0, mirrored: bool = False) -> Product:
+    def matrix(
+        self, left: Buffer, right: Buffer, columns: int, start: int = 0, mirrored: bool = False, reads_rows: bool = False
+    ) -> Product:
         """Parameters with a row for each column of `left`, and `columns` columns of `right` from `start`."""
         model, rows, padded = self.model, left.columns, self.precision.padded
-        product = Product(model.size, rows, columns, False, model.mirror_size if mirrored else -1)
+        product = Product(model.size, rows, columns, False, model.mirror_size if mirrored else -1, reads_rows)
         model.mirror_size += padded(rows) * padded(columns) if mirrored else 0
         for column in range(0, columns, self.precision.panel):
             width = min(self.precision.panel, padded(columns) - column)
@@ -190,11 +192,13 @@ class _Builder:
         """The weights from a stage's inputs to these columns of its sums. Returns where they are."""
         x, fed = stage.inputs, int(columns.max()) + 1
         flipped = _costs.flips(x.columns, fed, self.precision)
-        self.products.append(_costs.Matmul(x.columns, fed, flipped, 2 + mirrored))
+        reads_rows = flipped and not self.products and x.columns > _costs.MOST_TRANSPOSED_INPUTS
+        self.products.append(_costs.Matmul(x.columns, fed, flipped, 2 + mirrored, reads_rows))
         if not flipped:
             stage.product = self.matrix(x, stage.d_sums, fed, mirrored=mirrored)
             return self.locate(stage.product, columns)
-        stage.product = self.matrix(Buffer(stage.d_sums.at, fed, stage.d_sums.stride), x, x.columns)
+        deltas = Buffer(stage.d_sums.at, fed, stage.d_sums.stride)
+        stage.product = self.matrix(deltas, x, x.columns, reads_rows=reads_rows)
         stage.product.flipped = True
         return self.locate(stage.product, np.arange(x.columns)).T[columns]
 

@@ -25,6 +25,7 @@ class Product(Record):
     columns: int
     flipped: int
     mirror: int  # where its transpose is kept during a batch, or -1
+    reads_rows: int  # its inputs are so many that they stay in rows, even in a narrow workspace
 
 
 class Gates(Record):

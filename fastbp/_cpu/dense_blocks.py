@@ -15,7 +15,7 @@ from fastbp._cpu.matmul import multiply
 from fastbp._cpu.matrix import Matrix, Panels, column_range, repeated
 from fastbp._cpu.passes import backward, backward_rows, forward, forward_rows, no_steps, score
 from fastbp._cpu.sources import CACHED_NUMBERS, Picks, Source, own_kind, prefetch_rows, row_size
-from fastbp._cpu.workspace import Rows, one_row, other_rows, view
+from fastbp._cpu.workspace import Rows, input_rows, one_row, other_rows, view
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Reals
 from fastbp._native.system import as_ints, as_reals, itemsize, larger, padded, panel, pieces_of, smaller
@@ -51,7 +51,7 @@ def _prefetch(job: Job, source: Source, columns: int, first: int, count: int) ->
 def _prefetch_following(job: Job, rows: Rows, first: int) -> None:
     """The processor foresees neither shuffled samples nor the order in which they are transposed."""
     model, data, start = job.model, job.data, first + larger(rows.total, PREFETCH_DISTANCE)
-    is_unforeseen = bool(job.order) or (rows.narrow and rows.total >= FEWEST_PREFETCHED)
+    is_unforeseen = bool(job.order) or (input_rows(model, rows).narrow and rows.total >= FEWEST_PREFETCHED)
     if is_unforeseen and data.total * (model.inputs + model.outputs) > CACHED_NUMBERS:
         count = smaller(rows.total, data.total - job.first - start)
         if count > 0:
@@ -63,22 +63,22 @@ def _prefetch_following(job: Job, rows: Rows, first: int) -> None:
 def _can_stay(job: Job, rows: Rows) -> bool:
     """Whether the first layer can read the caller's x where it lies. The gradient would read it too slowly."""
     model, x = job.model, job.data.x
-    if job.goal == DIFFERENTIATE or rows.single or rows.narrow or job.order or model.input_units.active:
+    if job.goal == DIFFERENTIATE or rows.single or job.order or model.input_units.active:
         return False
     needs_padding = model.stages.product.flipped and model.inputs != padded(model.inputs)
     is_plain = x.kind == own_kind() and x.column_stride == itemsize() and not x.step_stride & itemsize() - 1
-    return is_plain and not needs_padding
+    return is_plain and not (needs_padding or input_rows(model, rows).narrow)
 
 
 @inline
 def _gather(job: Job, rows: Rows, first: int) -> Matrix:
     """Returns the inputs."""
-    model, data, x = job.model, job.data, view(rows, job.model.x)
+    model, data = job.model, job.data
     picks = _samples(job, data.x, first)
     if _can_stay(job, rows):
         x = Matrix(as_reals(picks.address), rows.total, model.inputs, picks.stride // itemsize())
     else:
-        read_inputs(model, picks, data.is_scaled, rows)
+        x = read_inputs(model, picks, data.is_scaled, rows)
     if job.goal != PREDICT:
         read_targets(model, data, _samples(job, data.y, first), job.loss, rows)
         if data.weights.kind:

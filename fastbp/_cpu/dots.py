@@ -5,13 +5,14 @@ from typing import Any
 
 from fastbp._cpu.matrix import Matrix, Panels, row_range
 from fastbp._native import target
-from fastbp._native.compiler import Kernel, inline, primitive
+from fastbp._native.compiler import Kernel, inline, kernel, primitive
 from fastbp._native.emitter import INT, SINGLE, Emitter, Value, Variable
 from fastbp._native.records import Reals
 from fastbp._native.system import lanes, smaller
 
 TILE_COLUMNS = 4
 TILE_ROWS = 4 if len(target.SHAPE.tile_rows) > 2 else 2  # for 32 registers, and for 16
+IN_PANELS = 0  # as the stride of w, which is then laid out as `Panels`
 
 
 def _sum_each(e: Emitter, vectors: list[Value]) -> Value:
@@ -34,13 +35,13 @@ def _sum_each(e: Emitter, vectors: list[Value]) -> Value:
     return total
 
 
-def _dot_tile(e: Emitter, rows: list[Value], w: Any, first: Value, group: int, is_one_panel: int) -> list[Value]:
-    """For each of `rows`, its products with `group` rows of w. A stride of 0 says that w is in panels."""
+def _dot_tile(e: Emitter, rows: list[Value], w: Any, first: Value, group: int, is_one_panel: int) -> list[list[Value]]:
+    """For each of `rows`, its products with `group` rows of w, each still spread over the lanes of a vector."""
     depth, tile = e.padded(w.columns), [[Variable(e.vector(0)) for _ in range(group)] for _ in rows]
-    most = e.where(w.stride == 0, e.integer(e.panel), depth)
+    most = e.where(w.stride == IN_PANELS, e.integer(e.panel), depth)
     with nullcontext(0) if is_one_panel else e.loop(0, depth, most) as column:
         width = depth if is_one_panel else e.minimum(depth - column, most)
-        pitch = e.where(w.stride == 0, width, w.stride)
+        pitch = e.where(w.stride == IN_PANELS, width, w.stride)
         with e.loop(0, width, e.lanes) as k:
             vectors = [e.load(row + column + k) for row in rows]
             weights = w.data + (column * w.rows + first * pitch + k)
@@ -48,7 +49,7 @@ def _dot_tile(e: Emitter, rows: list[Value], w: Any, first: Value, group: int, i
                 other, weights = e.load(weights), weights + pitch
                 for total, vector in zip(totals, vectors, strict=True):
                     total.value += vector * other
-    return [_sum_each(e, [total.value for total in sums]) for sums in tile]
+    return [[total.value for total in sums] for sums in tile]
 
 
 def _rows_kernel(group: int) -> Kernel[Any, None]:
@@ -62,7 +63,7 @@ def _rows_kernel(group: int) -> Kernel[Any, None]:
             own = e.first_lanes(e.minimum(first + group, end) - corner) ^ e.first_lanes(first - corner)
             for r, sums in enumerate(_dot_tile(e, rows, w, first, group, False)):
                 before = e.load(so_far + (row + r) * stride)
-                e.store(out.data + (row + r) * out.stride + corner, e.where(own, before + sums, before))
+                e.store(out.data + (row + r) * out.stride + corner, e.where(own, before + _sum_each(e, sums), before))
 
     def dot_rows(x: Matrix, w: Matrix, begin: int, end: int, start: Matrix, out: Matrix) -> None:
         tiles(x, w, begin, end, start, out)
@@ -73,9 +74,9 @@ def _rows_kernel(group: int) -> Kernel[Any, None]:
 def _row_kernel(group: int) -> Kernel[Any, None]:
     @primitive()
     def tile(e: Emitter, x: Value, w: Any, first: Value, start: Value, out: Value) -> None:
-        for is_one_panel in e.cases(((w.columns <= e.panel) | (w.stride != 0)).cast(INT), (1, 0)):
+        for is_one_panel in e.cases(((w.columns <= e.panel) | (w.stride != IN_PANELS)).cast(INT), (1, 0)):
             (sums,), before = _dot_tile(e, [x], w, first, group, is_one_panel), e.load(start + first)
-            e.store(out + first, e.where(e.first_lanes(w.rows - first), before + sums, before))
+            e.store(out + first, e.where(e.first_lanes(w.rows - first), before + _sum_each(e, sums), before))
 
     def dot_row(x: Reals, w: Matrix, first: int, start: Reals, out: Reals) -> None:
         tile(x, w, first, start, out)
@@ -123,6 +124,30 @@ def multiply_by_rows_of(x: Matrix, w: Matrix, start: Matrix, out: Matrix) -> Non
 @inline
 def multiply_transposed(x: Matrix, w: Panels, start: Matrix, out: Matrix, single: bool) -> None:
     if single:
-        _multiply_row(x.data, Matrix(w.data, w.rows, w.columns, 0), start.data, out.data)
+        _multiply_row(x.data, Matrix(w.data, w.rows, w.columns, IN_PANELS), start.data, out.data)
     else:
-        multiply_by_rows_of(x, Matrix(w.data, w.rows, w.columns, 0), start, out)
+        multiply_by_rows_of(x, Matrix(w.data, w.rows, w.columns, IN_PANELS), start, out)
+
+
+@primitive()
+def _add_to_columns(e: Emitter, x: Any, w: Any, out: Any) -> None:
+    height = min(TILE_ROWS, e.lanes)
+    with e.loop(0, x.rows, height) as row, e.loop(0, w.rows, TILE_COLUMNS) as first:
+        rows = [x.data + e.minimum(row + r, x.rows - 1) * x.stride for r in range(height)]
+        for group in e.cases(w.rows - first, range(1, TILE_COLUMNS + 1)):
+            by_unit = [*zip(*_dot_tile(e, rows, w, first, group, False), strict=True)]
+            unit = 0
+            while unit < group:  # as many units at once as fill a vector, in powers of two
+                count = min(1 << (group - unit).bit_length() - 1, e.lanes // height)
+                sums = _sum_each(e, [vector for vectors in by_unit[unit : unit + count] for vector in vectors])
+                for index in range(count):
+                    place = out.data + (first + unit + index) * out.stride + row
+                    own = sums.shuffle(range(index * height, (index + 1) * height))
+                    e.store(place, e.load(place, lanes=height) + own)
+                unit += count
+
+
+@kernel
+def add_transposed_product(x: Matrix, w: Panels, out: Matrix) -> None:
+    """out += w · xᵀ: samples that are rows of x become columns of `out`. It reads no row beyond either."""
+    _add_to_columns(x, Matrix(w.data, w.rows, w.columns, IN_PANELS), out)

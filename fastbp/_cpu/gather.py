@@ -20,7 +20,7 @@ from fastbp._cpu.sources import (
     write,
     write_rows,
 )
-from fastbp._cpu.workspace import Rows, unit_range, view
+from fastbp._cpu.workspace import Rows, input_rows, unit_range, view
 from fastbp._formulas.losses import CROSS_ENTROPY, GIVEN
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter, Value, Variable
@@ -53,8 +53,10 @@ def _write(matrix: Matrix, units: Units, picks: Picks, rows: Rows) -> None:
 
 
 @inline
-def read_inputs(model: Model, picks: Picks, is_scaled: int, rows: Rows) -> None:
+def read_inputs(model: Model, picks: Picks, is_scaled: int, rows: Rows) -> Matrix:
+    rows = input_rows(model, rows)
     _read(picks, same_units() if is_scaled else to_scaled(model.input_units), view(rows, model.x), rows)
+    return view(rows, model.x)
 
 
 @inline

@@ -36,6 +36,7 @@ PREDICT, EVALUATE, DIFFERENTIATE = range(3)
 SPAN_ROWS = MOST_NARROW_ROWS  # steps × sequences that go through all the layers together, while they are in cache
 ADDRESS_ROOM, LANE_TABLES = SPAN_ROWS + 16, 4  # a table of addresses may be overrun by a vector
 CACHED_BYTES = 8 * 2**20  # of a workspace, that can be expected to stay in the last level of cache
+INPUT_BYTES = 20_000
 FEWEST_NARROW_LANES = 4  # fewer wait on latency in either layout
 MOST_NARROW_WASTE = 4  # rows of a narrow workspace for each step of the data
 MOST_NARROW_STEPS = 2**14  # to unfold; the idle rows of longer sequences could take much memory
@@ -165,6 +166,9 @@ def _block_size(job: Job, items: int, longest: int) -> int:
     if not model.state_size:
         if _is_cooperative(model, job.goal, items):
             return smaller(items, 2 * SPAN_ROWS)
+        if narrow and model.stages.product.reads_rows:  # the gradient should find the inputs in the level-1 cache
+            cached = INPUT_BYTES // (model.x.stride * itemsize()) & -GROUP_ROWS
+            return smaller(items, smaller(larger(cached, 2 * GROUP_ROWS), SPAN_ROWS))
         return smaller(items, SPAN_ROWS if narrow or model.size >= SHARED_SIZE else SPAN_ROWS // 2)
     most = panel() if narrow else 32 if model.size >= LARGE_SIZE else 16
     if narrow and job.goal == DIFFERENTIATE:

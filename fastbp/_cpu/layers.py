@@ -1,7 +1,7 @@
 """One dense stage forward and backward, and the weight gradients, on some rows of a workspace."""
 
 from fastbp._cpu.activate import activate, apply_slope, softmax_columns
-from fastbp._cpu.dots import multiply_by_rows_of, multiply_transposed
+from fastbp._cpu.dots import add_transposed_product, multiply_by_rows_of, multiply_transposed
 from fastbp._cpu.matmul import (
     SMALL_TILE,
     multiply,
@@ -37,7 +37,10 @@ def affine_forward(model: Model, stage: Stage, x: Matrix, rows: Rows) -> None:
     bias = repeated(model.weights + stage.bias, sums)
     if rows.narrow:
         copy(Column(bias.data, 1), sums)
-        multiply_columns(w, not stage.product.flipped, x, sums, sums, stage.floor)
+        if stage.product.reads_rows:
+            add_transposed_product(x, w, sums)
+        else:
+            multiply_columns(w, not stage.product.flipped, x, sums, sums, stage.floor)
     elif stage.product.flipped:
         multiply_transposed(x, w, bias, sums, rows.single)
     else:
@@ -98,17 +101,37 @@ def activation_backward(stage: Stage, rows: Rows) -> None:
     apply_slope(stage, view(rows, stage.sums), view(rows, stage.outputs), view(rows, stage.d_sums), rows.single)
 
 
+@inline
+def _sum_over_rows(model: Model, piece: Piece, left: Matrix, step: int, right: Matrix, out: Reals, add: bool) -> None:
+    """A piece's gradient. `left` has a row for each of the piece's, whose numbers are `step` apart."""
+    start = out if add else model.zeros
+    if piece.rows * piece.columns <= SMALL_TILE * lanes():
+        multiply_small(left, step, right, start, out)
+    else:
+        multiply_panel(
+            piece.rows, right.rows, piece.columns,
+            left.data, left.stride, step,
+            right.data, right.stride,
+            start, piece.columns if add else 0,
+            out, piece.columns, NO_FLOOR,
+        )  # fmt: skip
+
+
 @kernel
 def _narrow_gradients(model: Model, part: Part, rows: Rows, gradient: Reals, add: bool) -> None:
     rows = laid_out(rows, True)
     for index in range(part.first_piece, part.stop_piece):
         piece = model.pieces[index]
-        left, right = row_range(view(rows, piece.left), piece.left_column, piece.rows), view(rows, piece.right)
+        left = row_range(view(rows, piece.left), piece.left_column, piece.rows)
+        if piece.product.reads_rows:
+            x = column_range(view(laid_out(rows, False), piece.right), piece.right_column, piece.columns)
+            _sum_over_rows(model, piece, left, 1, x, gradient + piece.at, add)
+            continue
         columns = smaller(piece.columns, piece.product.columns - piece.first_column)
         out = Matrix(gradient + piece.at, piece.rows, columns, piece.columns)
         multiply_by_rows_of(
             repeated(model.ones, left) if piece.is_bias else left,
-            row_range(right, piece.right_column, columns),
+            row_range(view(rows, piece.right), piece.right_column, columns),
             out if add else repeated(model.zeros, out),
             out,
         )
@@ -117,21 +140,12 @@ def _narrow_gradients(model: Model, part: Part, rows: Rows, gradient: Reals, add
 @inline
 def piece_gradient(model: Model, piece: Piece, rows: Rows, out: Reals, add: bool) -> None:
     """Write, or add, these rows' gradient for one piece of the parameters. They are not narrow."""
-    left, right = view(rows, piece.left), view(rows, piece.right)
-    x, delta = model.ones if piece.is_bias else left.data + piece.left_column, right.data + piece.right_column
+    left, right = view(rows, piece.left), column_range(view(rows, piece.right), piece.right_column, piece.columns)
+    x = model.ones if piece.is_bias else left.data + piece.left_column
     if rows.single and not add:
-        outer_product(x, delta, Matrix(out, piece.rows, piece.columns, piece.columns))
-    elif piece.rows * piece.columns <= SMALL_TILE * lanes():
-        deltas = Matrix(delta, rows.total, piece.columns, right.stride)
-        multiply_small(piece.rows, x, left.stride, deltas, out if add else model.zeros, out)
+        outer_product(x, right.data, Matrix(out, piece.rows, piece.columns, piece.columns))
     else:
-        multiply_panel(
-            piece.rows, rows.total, piece.columns,
-            x, 1, left.stride,
-            delta, right.stride,
-            out if add else model.zeros, piece.columns if add else 0,
-            out, piece.columns, NO_FLOOR,
-        )  # fmt: skip
+        _sum_over_rows(model, piece, Matrix(x, piece.rows, rows.total, 1), left.stride, right, out, add)
 
 
 @inline

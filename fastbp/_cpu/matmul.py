@@ -77,19 +77,17 @@ def multiply_panel(
     )
 
 
-def _split_tile(
-    e: Emitter, left: Value, step: Any, right: Any, rows: int, vectors: int, start: Value | None
-) -> list[Value]:
+def _split_tile(e: Emitter, left: list[Value], step: Any, right: Any, vectors: int, start: Value | None) -> list[Value]:
     """A tile with too few sums to hide an addition's latency, so each is split several ways along the depth."""
-    ways = 4 if rows * vectors <= 2 else 2
-    tiles = [[[Variable(e.vector(0)) for _ in range(vectors)] for _ in range(rows)] for _ in range(ways)]
+    ways = 4 if len(left) * vectors <= 2 else 2
+    tiles = [[[Variable(e.vector(0)) for _ in range(vectors)] for _ in left] for _ in range(ways)]
     if start is not None:
         tiles[0][0] = [Variable(value) for value in _load_row(e, start, vectors)]
 
     def add(way: int, k: Value, ahead: int) -> None:
         row = _load_row(e, right.data + k * right.stride + ahead * right.stride, vectors)
-        for r, sums in enumerate(tiles[way]):
-            _accumulate(e, sums, left + k * step + ahead * step + r, row)
+        for numbers, sums in zip(left, tiles[way], strict=True):
+            _accumulate(e, sums, numbers + k * step + ahead * step, row)
 
     whole = right.rows & -ways
     with e.loop(0, whole, ways, may_be_empty=True) as k:
@@ -107,22 +105,23 @@ def _split_tile(
 @primitive()
 def _row_tile(e: Emitter, x: Value, w: Any, start: Value, out: Value, floor: Value) -> None:
     for vectors in e.cases(w.columns // e.lanes, WIDTHS):
-        for v, total in enumerate(_split_tile(e, x, 1, w._replace(stride=vectors * e.lanes), 1, vectors, start)):
+        for v, total in enumerate(_split_tile(e, [x], 1, w._replace(stride=vectors * e.lanes), vectors, start)):
             e.store(out + v * e.lanes, e.maximum(total, floor))
 
 
 @primitive()
-def _small_tiles(e: Emitter, rows: Value, left: Value, step: Value, right: Any, start: Value, out: Value) -> None:
+def _small_tiles(e: Emitter, left: Any, step: Value, right: Any, start: Value, out: Value) -> None:
     for vectors in e.cases(right.columns // e.lanes, WIDTHS):
-        for height in e.cases(rows, range(1, SMALL_TILE // vectors + 1)):
-            for v, total in enumerate(_split_tile(e, left, step, right, height, vectors, None)):
+        for height in e.cases(left.rows, range(1, SMALL_TILE // vectors + 1)):
+            rows = [left.data + r * left.stride for r in range(height)]
+            for v, total in enumerate(_split_tile(e, rows, step, right, vectors, None)):
                 e.store(out + v * e.lanes, e.load(start + v * e.lanes) + total)
 
 
 @kernel
-def multiply_small(rows: int, left: Reals, step: int, right: Matrix, start: Reals, out: Reals) -> None:
-    """out = start + leftᵀ · right, where `start` and `out` are at most SMALL_TILE adjacent vectors."""
-    _small_tiles(rows, left, step, right, start, out)
+def multiply_small(left: Matrix, step: int, right: Matrix, start: Reals, out: Reals) -> None:
+    """out = start + left · right, where `start` and `out` are at most SMALL_TILE adjacent vectors."""
+    _small_tiles(left, step, right, start, out)
 
 
 # The kernels for single rows are small and not inlined: in a caller's loop, LLVM would prepare every case.

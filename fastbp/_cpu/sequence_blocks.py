@@ -74,16 +74,11 @@ def _score_span(job: Job, block: Block, start: int, stop: int) -> Score:
 @inline
 def _forward_span(job: Job, block: Block, start: int, stop: int) -> Score:
     model, data, rows = job.model, job.data, rows_of(block, start, stop)
-    read_inputs(model, pick(data.x, block.x_starts, block, start, stop), data.is_scaled, rows)
+    x = read_inputs(model, pick(data.x, block.x_starts, block, start, stop), data.is_scaled, rows)
     is_unread = block.origin + stop <= block.unread
     prefetch_span(data, data.x, block.x_starts, model.inputs, block, start, stop)
-    forward_rows(
-        model,
-        model.body if is_unread else model.whole,
-        view(rows, model.x),
-        rows,
-        Steps(block.offsets, start, stop, job.goal == DIFFERENTIATE),
-    )
+    steps = Steps(block.offsets, start, stop, job.goal == DIFFERENTIATE)
+    forward_rows(model, model.body if is_unread else model.whole, x, rows, steps)
     if is_unread:
         return Score(0.0, 0.0, 0.0)
     if job.goal != PREDICT:

@@ -10,7 +10,7 @@ from fastbp._cpu.matrix import Matrix, column_range, row_range
 from fastbp._native.compiler import inline
 from fastbp._native.records import Reals
 from fastbp._native.system import padded
-from fastbp._tables import Buffer, Stage
+from fastbp._tables import Buffer, Model, Stage
 
 
 class Rows(NamedTuple):
@@ -47,6 +47,13 @@ def view(rows: Rows, buffer: Buffer) -> Matrix:
     if rows.narrow:
         return Matrix(start + rows.first, buffer.columns, rows.total, rows.capacity)
     return Matrix(start + rows.first * buffer.stride, rows.total, buffer.columns, buffer.stride)
+
+
+@inline
+def input_rows(model: Model, rows: Rows) -> Rows:
+    """The same rows, laid out as the network's inputs are."""
+    narrow = rows.narrow and not model.stages.product.reads_rows
+    return Rows(rows.memory, rows.capacity, rows.first, rows.total, rows.single, narrow)
 
 
 @inline
