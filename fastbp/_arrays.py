@@ -133,13 +133,6 @@ def result_dtype(network: np.dtype, x: Given) -> np.dtype:
     return network if (x[0] if isinstance(x, list) else x).dtype == FLOAT32 else FLOAT64
 
 
-def empty_like_steps(x: Given, columns: int, dtype: np.dtype) -> Given:
-    """A row for each sample or step of x, in x's form."""
-    if isinstance(x, list):
-        return [np.empty((len(sequence), columns), dtype) for sequence in x]
-    return np.empty((len(x), columns) if x.ndim == 2 else (*x.shape[: 2 if x.ndim == 3 else 1], columns), dtype)
-
-
 def _is_mapped(array: Any) -> bool:
     return isinstance(array, np.memmap) or (isinstance(array, np.ndarray) and _is_mapped(array.base))
 

@@ -102,7 +102,7 @@ class Residents:
 
     def _place(self, array: np.ndarray, copies: bool) -> tuple[Any, ...]:
         is_ragged, numbers, starts = array.dtype == bridge.DESCRIBED, memory.Buffer(), memory.Buffer()
-        parts = array.base.obj.kept_alive[1] if is_ragged else [array]  # type: ignore[union-attr]
+        parts = [*array.base] if is_ragged else [array]  # type: ignore[misc]
         addresses = numbers.send(parts) if copies else numbers.lay_out([part.nbytes for part in parts])
         if is_ragged:
             described = Array.from_buffer_copy(array.tobytes())

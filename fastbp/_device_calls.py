@@ -15,8 +15,9 @@ from fastbp._cuda import memory
 from fastbp._cuda.launch import Launcher, Member
 from fastbp._cuda.tables import Strided, Task
 from fastbp._device_arrays import OnDevice, Residents, has_kernel_dtype, on_device, readable
-from fastbp._native.bridge import argument, builtin
+from fastbp._native.bridge import builtin
 from fastbp._native.compiler import Kernel
+from fastbp._native.lists import argument
 from fastbp._native.records import address_of
 from fastbp._native.target import Precision
 from fastbp._prediction import Network, empty_prediction, prediction_in_place

@@ -1,6 +1,7 @@
 """Drives the epochs of `fit` on a GPU. One launch runs a slice of an epoch, for one trainer or for many."""
 
 import ctypes
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastbp._cpu.delegate import Script, write_script
+from fastbp._cpu.entries import call
 from fastbp._cpu.epochs import MOST_REDRAWS
 from fastbp._cpu.learner import SLIDING, WINDOWS, Progress
 from fastbp._cuda.launch import Member
@@ -41,15 +43,15 @@ class DeviceEpochs(Epochs):
         self, learning: Learning, data: Examples, validation: Examples | None, options: Any, session: Session
     ) -> None:
         super().__init__(learning, data, validation, options)
-        self.record.python_closes_epochs = True
         self.session, self._script = session, Script(room=FIRST_PASSES)
         self._task: Task | None = None
         self._member: Member | None = None  # from a launch that `advance` has yet to take up
         self._at_start: Any = None
         self._carried, self._ends_epoch, self._totals = NOTHING, False, (0.0, 0.0)
 
-    def begin(self, threads: int | None) -> None:
-        if not self.is_checked:
+    def begin(self, threads: int | None, may_skim: bool = False) -> None:
+        self._was_checked = self.is_checked
+        if not self._was_checked:
             learner = self.learning.record
             batch, window = batch_for(self.learning, learner.washout), learner.length * (learner.truncation == SLIDING)
             if scan_on_device(self.session, self.learning, self.data, batch, window):
@@ -58,14 +60,20 @@ class DeviceEpochs(Epochs):
                 self.data = on_host(self.data)
         super().begin(1)
 
-    def add_validation(self, data: Examples, was_checked: bool) -> None:
-        if not was_checked:
-            self._evaluate(data)
+    def add_validation(self, data: Examples) -> None:
+        if not self._was_checked:
+            evaluate(self.session, self.learning, data)
 
-    def _evaluate(self, data: Examples) -> float:
-        return evaluate(self.session, self.learning, data)
+    def advance(self, epochs: int, seconds: float, history: History) -> None:
+        before = len(history.loss)
+        self._train(seconds, history)
+        if len(history.loss) > before:
+            if self.validation is not None:
+                history.validation_loss.append(evaluate(self.session, self.learning, self.validation))
+            losses = (history.loss[-1], history.validation_loss[-1] if self.validation else math.nan)
+            call(self.entries.close_epoch, self.address, *map(float, losses))
 
-    def _train(self, epochs: int, seconds: float, history: History) -> None:
+    def _train(self, seconds: float, history: History) -> None:
         if self._member is None:
             launch_together([self], seconds)
         member, self._member = self._member, None

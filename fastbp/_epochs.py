@@ -3,27 +3,20 @@
 import ctypes
 import functools
 import math
-import time
 from typing import Any
 
-from fastbp._cpu.entries import call, team_request, threads_to_use, value_of
-from fastbp._cpu.job import CYCLES_PER_NEW_THREAD
+from fastbp._cpu.entries import call, value_of
 from fastbp._cpu.runs import STOP_REASONS, Run
-from fastbp._cpu.team import team_of
 from fastbp._examples import Examples
 from fastbp._history import History
 from fastbp._learning import Learning
+from fastbp._machine import clock
 from fastbp._native.records import address_of
 
 SLICE_SECONDS = 0.05  # of compiled training between looks at Ctrl-C and the clock
 _MOST_EPOCHS_PER_SLICE = 256
 _SLICES_PER_TRIAL = 16
 _Losses = ctypes.c_double * (2 * _MOST_EPOCHS_PER_SLICE)
-
-
-def clock() -> float:
-    """The one that kernels read."""
-    return time.clock_gettime(time.CLOCK_MONOTONIC)
 
 
 def note_losses(history: History, pairs: list[float], is_validated: bool) -> None:
@@ -37,7 +30,7 @@ class Epochs:
     """What `Fit` needs of a way to train: `begin`, then `advance` until there is a reason to stop, then `end`."""
 
     threads: int | None = 1
-    _team_size, _cycles_per_second, _slices, _is_alone = 1, 0.0, 0, False
+    _cycles_per_second, _slices, _is_alone = 0.0, 0, False
 
     def __init__(self, learning: Learning, data: Examples, validation: Examples | None, options: Any) -> None:
         self.learning, self.data, self.validation, self.entries = learning, data, validation, learning.network._entries
@@ -71,57 +64,27 @@ class Epochs:
         """Take the data as checked, because it has been for the same kind of network and settings."""
         self.record.weight_factor, self.record.epoch_cycles = twin.record.weight_factor, twin.cost
 
-    def begin(self, threads: int | None) -> None:
-        """Check the data and reserve memory."""
-        job = self.record.job
-        self.threads, job.threads = threads, 1
-        result = self.entries.begin_run(self.address, team_request(threads), *self.data)
-        if size := threads_to_use(result, threads):
-            job.threads = size
-            result = self.entries.begin_run(self.address, 0, *self.data)
-        value_of(result)
-        self._team_size = job.threads
+    def begin(self, threads: int | None, may_skim: bool = False) -> None:
+        """Check the data and reserve memory. If it may skim, `advance` must follow to finish the check."""
+        self.threads, self.record.is_skimmed = threads, may_skim
+        call(self.entries.begin_run, self.address, *self.data, threads=threads)
 
-    def add_validation(self, data: Examples, was_checked: bool) -> None:
-        result = self.entries.add_validation(self.address, team_request(self.threads), *data)
-        size = threads_to_use(result, self.threads)
-        self.record.python_closes_epochs = size > 1
-        if size <= 1:
-            value_of(self.entries.add_validation(self.address, 0, *data) if size else result)
+    def add_validation(self, data: Examples) -> None:
+        call(self.entries.add_validation, self.address, *data, threads=self.threads)
 
     def advance(self, epochs: int, seconds: float, history: History) -> None:
         """Train for about `seconds`, or until so many epochs end, and note their losses."""
-        if not self.record.python_closes_epochs:
-            self._train(epochs, seconds, history)
-            return
-        before = len(history.loss)
-        self._train(1, seconds, history)
-        if len(history.loss) > before:
-            if self.validation is not None:
-                history.validation_loss.append(self._evaluate(self.validation))
-            losses = (history.loss[-1], history.validation_loss[-1] if self.validation else math.nan)
-            call(self.entries.close_epoch, self.address, *map(float, losses))
-
-    def _evaluate(self, data: Examples) -> float:
-        return call(self.entries.evaluate, self.learning.address, *data, threads=self.threads)
-
-    def _train(self, epochs: int, seconds: float, history: History) -> None:
         run, losses = self.record, _Losses()
         run.losses, run.epochs_wanted, run.epochs_ended = address_of(losses), min(epochs, _MOST_EPOCHS_PER_SLICE), 0
         # Cores that share no cache can make a team slower than one thread, so now and then try the other way.
         self._slices += 1
-        is_trial = self._team_size > 1 and self.threads is None and self._slices % _SLICES_PER_TRIAL == 2
+        is_trial = self._slices % _SLICES_PER_TRIAL == 2 and self.threads is None and run.job.threads > 1
         continue_run, is_alone, start = self.entries.continue_run, self._is_alone != is_trial, clock()
         run.pause_at = start + seconds / (10 if is_trial else 1)
         try:
-            value_of(continue_run(self.address, 0) if is_alone or self._team_size == 1 else self._share())
+            value_of(continue_run(self.address, int(is_alone)))
         finally:
-            is_validated = self.validation is not None and not run.python_closes_epochs
-            note_losses(history, losses[: 2 * run.epochs_ended], is_validated)
+            note_losses(history, losses[: 2 * run.epochs_ended], self.validation is not None)
         speed = run.work / (clock() - start + 1e-6)
         if not is_trial or speed > self._cycles_per_second:
             self._cycles_per_second, self._is_alone = speed, is_alone
-
-    def _share(self) -> Any:
-        with team_of(min(self._team_size, int(self.record.epochs_wanted * self.cost / CYCLES_PER_NEW_THREAD))) as team:
-            return self.entries.continue_run(self.address, team)

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from fastbp import _arrays
-from fastbp._native.bridge import argument
+from fastbp._native.lists import argument
 from fastbp._network import Network
 
 

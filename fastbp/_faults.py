@@ -47,7 +47,7 @@ OK = 0
 
 # Python answers these two by calling again.
 NOT_AN_ARRAY = _fault(TypeError, "{name} must be an array of numbers")
-WANTS_TEAM = _fault(RuntimeError, "this call is worth {0} threads")
+CORES_UNKNOWN = _fault(RuntimeError, "this call is worth threads, and the cores have not been counted lately")
 
 NOT_FLOATS = _fault(TypeError, "{name} is written in place, so it must be a NumPy array of float32 or float64")
 READ_ONLY = _fault(ValueError, "{name} is written in place, but it is read-only")

@@ -107,12 +107,11 @@ class Fit:
         finally:
             self.epochs.end()
 
-    def _begin(self, threads: int | None) -> None:
-        was_checked = self.epochs.is_checked
-        self.epochs.begin(threads)
+    def _begin(self, threads: int | None, may_skim: bool = False) -> None:
+        self.epochs.begin(threads, may_skim)
         if self.validation is not None:
             try:
-                self.epochs.add_validation(self.validation, was_checked)
+                self.epochs.add_validation(self.validation)
             except ValueError as error:
                 raise ValueError(f"in validation, {error}") from None
 
@@ -126,8 +125,9 @@ class Fit:
         start, entries = time.perf_counter(), self.epochs.entries
         try:
             call(entries.claim_run, self.epochs.address)
-            self._begin(threads)
-            entries.reset(self.learning.address, 0)
+            self._begin(threads, may_skim=self.options.max_seconds is None)  # a deadline may come before any slice
+            if not self.epochs.record.is_skimmed:  # or that waits until the data is known to be sound
+                entries.reset(self.learning.address, 0)
             self.history.stop_reason = yield from self._train(report, start)
         except DivergenceError as error:
             self.history.stop_reason, error.history = "diverged", self.history

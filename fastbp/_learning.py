@@ -12,7 +12,8 @@ import numpy as np
 from fastbp import _arrays, _checks, _faults
 from fastbp._bptt import Chunks, Sliding, Windows
 from fastbp._cpu import learner as records
-from fastbp._cpu.job import DIFFERENTIATE, EVALUATE, Job, release
+from fastbp._cpu.job import DIFFERENTIATE, EVALUATE, Job
+from fastbp._cpu.scratch import release
 from fastbp._cpu.second_order import kalman, lbfgs, levenberg_marquardt
 from fastbp._cpu.second_order.algebra import row_stride
 from fastbp._formulas import losses
@@ -33,7 +34,7 @@ _PROGRESS_FIELDS = ("updates", "beta1_power", "beta2_power", "random")
 
 
 def _release_scratch(job: Job) -> None:
-    if job.memory:
+    if job.rooms.scratch.memory:
         release.callable(_FLOAT64)(address_of(job))
 
 
@@ -55,9 +56,7 @@ class Learning:
         learner.moments = address_of(self.moments)
         covariance_size = 8 * len(self.covariance) * learner.row_stride
         learner.learnt_size = network._weights.nbytes + self.moments.nbytes + covariance_size
-        if not learner.searches:
-            self._backup = aligned_zeros(learner.learnt_size, np.uint8)
-            learner.backup = address_of(self._backup)
+        learner.job.backup_size = 0 if learner.searches else learner.learnt_size
         self.states = np.zeros((2, model.state_size))  # the stream's state, then its context
         learner.stream.state, learner.stream.context = address_of(self.states), address_of(self.states[1:])
         self._pending: list[np.ndarray] = []

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastbp import _arrays, _checks, _prediction, _scaling, _storage
 from fastbp._arrays import as_finite, as_numbers, in_place
 from fastbp._cpu.entries import Entries, call, entries_for
-from fastbp._cpu.job import MAY_ASK_FOR_TEAM
 from fastbp._device import checked_device
 from fastbp._embed import NETWORK_TYPES, CFunction, Handle, network_handle
 from fastbp._formulas import activations
@@ -140,7 +139,7 @@ class Network:
         """The outputs for many samples, or for sequences, which start from `state` and advance it."""
         if type(x) is np.ndarray and threads is None and device == "cpu":  # most calls need nothing more
             result = _prediction.empty_prediction(self, x) if out is None else out
-            if not self._entries.predict(self._address, MAY_ASK_FOR_TEAM, x, result, state):
+            if not self._entries.predict(self._address, 0, x, result, state):
                 return result
         threads = None if threads is None else _checks.whole_number("threads", threads)
         if checked_device(device) == "cuda":
@@ -176,7 +175,7 @@ class Network:
                 raise ValueError(f"the network has no array {name!r}; it has {', '.join(arrays)}")
             checked.append((arrays[name].span, as_finite(name, value, arrays[name].shape, self._dtype)))
         for span, value in checked:
-            self._weights[self._plan.places[span]] = value.ravel()
+            self._weights[self._plan.places[span].reshape(value.shape)] = value
             self._model.as_built = False
 
     @property
@@ -229,6 +228,13 @@ class Network:
         return summary(self)
 
 
+def network_of_zeros(inputs: int, layers: Sequence[Layer], readout: str, dtype: DTypeLike) -> Network:
+    """For a caller that has weights, as drawing them takes longer than the rest of building a network."""
+    network = Network.__new__(Network)
+    network._allocate(inputs, layers, readout, dtype)
+    return network
+
+
 def network_from(contents: _storage.Contents) -> Network:
     header, arrays = contents.header["network"], contents.arrays
     # Before anything is allocated, so that a small file cannot ask for a huge network.
@@ -236,8 +242,7 @@ def network_from(contents: _storage.Contents) -> Network:
     for name, shape in shapes.items():
         if arrays[name].shape != shape:
             raise ValueError(f"its array {name!r} has shape {arrays[name].shape} but its layers need {shape}")
-    network = Network.__new__(Network)
-    network._allocate(**header)
+    network = network_of_zeros(**header)
     network.set_weights({name: arrays[name] for name in shapes})
     network.scaling = Scaling(*(arrays[name] for name in Scaling._fields))
     network._model.as_built = _checks.flag("as_built", contents.header["as_built"])
@@ -254,10 +259,14 @@ def MLP(
     seed: int | None = None,
 ) -> Network:
     """A dense network. `sizes` counts its inputs, then each layer's units; `gain` is every layer's."""
+    layers = dense_layers(sizes, activation, output, gain)
+    return Network(sizes[0], layers, dtype=dtype, seed=seed)
+
+
+def dense_layers(sizes: Sequence[int], activation: str, output: str, gain: float = 1.0) -> list[Dense]:
     if not isinstance(sizes, Sequence | np.ndarray):
         raise TypeError(f"sizes must be a list of whole numbers, not {sizes!r}")
     if len(sizes) < 2:
         raise ValueError(f"sizes must give the inputs and at least one layer, not {sizes!r}")
     _checks.choice("activation", activation, activations.NAMES)  # even if no hidden layer uses it
-    hidden = [Dense(units, activation, gain=gain) for units in sizes[1:-1]]
-    return Network(sizes[0], [*hidden, Dense(sizes[-1], output, gain=gain)], dtype=dtype, seed=seed)
+    return [*(Dense(units, activation, gain=gain) for units in sizes[1:-1]), Dense(sizes[-1], output, gain=gain)]

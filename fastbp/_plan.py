@@ -163,7 +163,13 @@ class _Builder:
             buffer.at %= self.model.width
 
     def matrix(
-        self, left: Buffer, right: Buffer, columns: int, start: int = 0, mirrored: bool = False, reads_rows: bool = False
+        self,
+        left: Buffer,
+        right: Buffer,
+        columns: int,
+        start: int = 0,
+        mirrored: bool = False,
+        reads_rows: bool = False,
     ) -> Product:
         """Parameters with a row for each column of `left`, and `columns` columns of `right` from `start`."""
         model, rows, padded = self.model, left.columns, self.precision.padded

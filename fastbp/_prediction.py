@@ -7,15 +7,23 @@ import numpy as np
 from fastbp import _arrays, _faults
 from fastbp._arrays import Given, in_place
 from fastbp._cpu.entries import call
-from fastbp._native.bridge import argument
+from fastbp._native import lists
+from fastbp._native.lists import argument
 
 Network: TypeAlias = Any  # `fastbp.Network`, whose module imports this one
 
 
-def empty_prediction(network: Network, x: Given) -> Given:
+def _empty_like_steps(x: Given, columns: int, dtype: np.dtype, described: Any = None) -> Given:
+    """A row for each sample or step of x, in x's form."""
+    if isinstance(x, list):
+        return lists.empty_like_steps(argument(x) if described is None else described, columns, dtype)
+    return np.empty((len(x), columns) if x.ndim == 2 else (*x.shape[: 2 if x.ndim == 3 else 1], columns), dtype)
+
+
+def empty_prediction(network: Network, x: Given, described: Any = None) -> Given:
     dtype = _arrays.result_dtype(network._dtype, x)
     if network._readout == "all":
-        return _arrays.empty_like_steps(x, network._model.outputs, dtype)
+        return _empty_like_steps(x, network._model.outputs, dtype, described)
     return np.empty((len(x), network.outputs) if isinstance(x, list) or x.ndim == 3 else network.outputs, dtype)
 
 
@@ -25,17 +33,20 @@ def prediction_in_place(network: Network, x: Given, out: Any) -> Given | None:
 
 
 def predict(network: Network, x: Any, out: Any, state: Any, threads: int | None) -> Any:
-    x = _arrays.as_inputs(x, network.inputs, network.state_size > 0)
-    written: Given | None
+    model, written = network._model, None
+    inputs = lists.described(x, model.inputs) if type(x) is list and model.state_size else None
+    if inputs is None:
+        x = _arrays.as_inputs(x, model.inputs, model.state_size > 0)
+        inputs = argument(x)
     if out is None:
-        out = written = empty_prediction(network, x)
+        out = written = empty_prediction(network, x, inputs)
     else:
         written = prediction_in_place(network, x, out)
         if isinstance(x, list):
-            x = [sequence.copy() for sequence in x]  # cheaper than proving that no two arrays overlap
+            inputs = argument([sequence.copy() for sequence in x])  # cheaper than proving that no two arrays overlap
     arrays = (argument(written), in_place("state", state))
     try:
-        call(network._entries.predict, network._address, argument(x), *arrays, threads=threads)
+        call(network._entries.predict, network._address, inputs, *arrays, threads=threads)
     except _faults.OverlapError:
         call(network._entries.predict, network._address, np.array(x), *arrays, threads=threads)
     return out
@@ -45,7 +56,7 @@ def backward(network: Network, given: Any, dy: Any) -> tuple[np.ndarray, Any]:
     x = _arrays.as_inputs(given, network.inputs, network.state_size > 0)
     dy = _arrays.as_companion("dy", dy, x, per_step=network.readout == "all")
     gradient = np.empty(network.parameter_count, network.dtype)
-    dx = _arrays.empty_like_steps(x, network.inputs, _arrays.result_dtype(network.dtype, x))
+    dx = _empty_like_steps(x, network.inputs, _arrays.result_dtype(network.dtype, x))
     call(network._entries.backward, network._address, argument(x), argument(dy), gradient, argument(dx))
     if isinstance(dx, list):
         return gradient, [one.reshape(np.shape(like)) for one, like in zip(dx, given, strict=True)]

@@ -143,6 +143,7 @@ class Model(Record):
     # The rest differs between networks with the same layers.
     weights: Reals
     run_sequence_block: int  # that kernel, if the network is recurrent
+    pool: int  # the process's threads
     input_units: Rescaling
     output_units: Rescaling
     as_built: int  # never trained, scaled or given weights, so `fastbp.fit` may standardize it

@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 from fastbp import _checks, _storage
 from fastbp._arrays import as_numbers, in_place
 from fastbp._bptt import Truncation
-from fastbp._cpu.entries import Entries, call, team_request
+from fastbp._cpu.entries import Entries, call
 from fastbp._device import checked_device
 from fastbp._embed import TRAINER_TYPES, Handle, trainer_handle
 from fastbp._examples import examples_for
 from fastbp._fitting import Fit, FitOptions, training_examples, validation_examples
 from fastbp._history import History
 from fastbp._learning import Learning
+from fastbp._machine import usable_cores
 from fastbp._network import Network
 from fastbp._optimizers import SGD, Adam, Optimizer
 from fastbp._progress import ProgressBar
@@ -63,7 +64,7 @@ class Trainer:
         self._device = checked_device(device)
         self._on_gpu = self._device == "cuda"
         self._learning = Learning(network, settings, _checks.seed(seed))
-        self._address, self._team_request = self._learning.address, team_request(settings.threads)
+        self._address, self._thread_limit = self._learning.address, settings.threads or 0
         self._numba_type_ = TRAINER_TYPES[network._plan.precision.name]
 
     loss, optimizer, batch_size, bptt = map(_setting, ("loss", "optimizer", "batch_size", "bptt"))
@@ -78,7 +79,8 @@ class Trainer:
         if self._on_gpu:
             raise TypeError('a trainer with device="cuda" cannot be used inside @njit; use one with device="cpu"')
         self._learning.open_stream()
-        return trainer_handle(self, self._address, self.network._handle, self._entries.precision)
+        threads = self.threads or usable_cores()
+        return trainer_handle(self, self._address, self.network._handle, self._entries.precision, threads)
 
     @property
     def network(self) -> Network:
@@ -136,7 +138,7 @@ class Trainer:
         """One update on exactly this batch, which advances `state`. Returns the loss before it."""
         if self._on_gpu:
             return self._train_on_batch(x, y, sample_weight, state, None)
-        loss = self._entries.train_on_batch(self._address, self._team_request, x, y, sample_weight, state, None)
+        loss = self._entries.train_on_batch(self._address, self._thread_limit, x, y, sample_weight, state, None)
         return self._train_on_batch(x, y, sample_weight, state, None) if type(loss) is tuple else loss
 
     def gradient(

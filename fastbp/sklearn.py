@@ -16,7 +16,8 @@ except ImportError as error:
 
 from fastbp import _checks
 from fastbp._history import History
-from fastbp._network import MLP, Network
+from fastbp._layers import Dense
+from fastbp._network import Network, dense_layers, network_of_zeros
 from fastbp._optimizers import LBFGS, SGD, Adam, Optimizer
 from fastbp._recipe.data import Data
 from fastbp._recipe.rules import Recipe, choose_recipe, minibatch_recipe
@@ -75,13 +76,15 @@ class _Estimator(BaseEstimator):
         random, is_automatic = check_random_state(self.random_state), self.solver == "auto" and not partial
         if weights is not None:
             weights = _check_sample_weight(weights, x, dtype=np.float64, ensure_non_negative=True)
-        seed = _seed(random) if is_automatic else 0
-        network = self.network_ if continues else self._new_network(x, outputs, output, seed)
         if is_automatic:
+            seed = _seed(random)
+            network = Network(x.shape[1], self._layers(x, outputs, output), dtype=x.dtype, seed=seed)
             history = fit_by(lambda data: _recipe(data, given), network, x, y, weights, seed=seed, progress=False)
         else:
-            if not continues:
-                _draw_weights(network, self.activation, random)
+            if continues:
+                network = self.network_
+            else:
+                network = _drawn_network(x, self._layers(x, outputs, output), self.activation, random)
             settings = _DEFAULTS | given
             trainer = _trainer(network, self.solver, settings, len(x), weights, _seed(random))
             if continues and self.solver == self._solver_of_trainer:
@@ -91,11 +94,11 @@ class _Estimator(BaseEstimator):
         self._keep(history, continues)
         return self
 
-    def _new_network(self, x: np.ndarray, outputs: int, output: str, seed: int) -> Network:
+    def _layers(self, x: np.ndarray, outputs: int, output: str) -> list[Dense]:
         hidden = self.hidden_layer_sizes
         sizes = [x.shape[1], *(hidden if np.iterable(hidden) else [hidden]), outputs]
         activation = "sigmoid" if self.activation == "logistic" else self.activation
-        return MLP(sizes, activation, output, dtype=x.dtype, seed=seed)
+        return dense_layers(sizes, activation, output)
 
     def _keep(self, history: History, continues: bool) -> None:
         self.history_ = history
@@ -115,15 +118,16 @@ def _seed(random: np.random.RandomState) -> int:
     return int(random.randint(2**31 - 1))
 
 
-def _draw_weights(network: Network, activation: str, random: np.random.RandomState) -> None:
+def _drawn_network(x: np.ndarray, layers: list[Dense], activation: str, random: np.random.RandomState) -> Network:
     """As scikit-learn does, since where a short run ends depends much on where it starts."""
-    gain, weights = 2 if activation in ("logistic", "sigmoid") else 6, network.get_weights()
-    for index in range(len(network.layers)):
-        units, inputs = weights[f"{index}.weight"].shape
+    network = network_of_zeros(x.shape[1], layers, "all", x.dtype)
+    gain = 2 if activation in ("logistic", "sigmoid") else 6
+    for index in range(len(layers)):
+        units, inputs = network._plan.arrays[f"{index}.weight"].shape
         bound = np.sqrt(gain / (inputs + units))
-        weights[f"{index}.weight"] = random.uniform(-bound, bound, (inputs, units)).T
-        weights[f"{index}.bias"] = random.uniform(-bound, bound, units)
-    network.set_weights(weights)
+        weight, bias = random.uniform(-bound, bound, (inputs, units)), random.uniform(-bound, bound, units)
+        network.set_weights({f"{index}.weight": weight.T, f"{index}.bias": bias})
+    return network
 
 
 def _loss_ratio(network: Network) -> float:

@@ -32,7 +32,7 @@ def _replace_everywhere(original, replacement):
             vars(module).update({key: replacement for key, value in vars(module).items() if value is original})
 
 
-def _define_for_kernels(name, function):
+def define_for_kernels(name, function):
     """Give kernels a C function of integers. Only fastbp's engine learns of it, so Numba keeps its own `malloc`."""
     callback = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (1 + function.__code__.co_argcount))(function)
     module = llvm.parse_assembly(f"declare void @{name}()")
@@ -54,8 +54,8 @@ def guard_heap(guards):
             held.discard(address)
         return 0
 
-    _define_for_kernels("malloc", malloc)
-    _define_for_kernels("free", free)
+    define_for_kernels("malloc", malloc)
+    define_for_kernels("free", free)
     return held
 
 
@@ -80,7 +80,7 @@ def guard_stack(guards):
     def generate(e, size):
         return e.call("guarded_stack", INT, e.integer(zlib.crc32(e.builder.function.name.encode())), size)
 
-    _define_for_kernels("guarded_stack", guarded_stack)
+    define_for_kernels("guarded_stack", guarded_stack)
     system.stack_bytes.generate = generate
 
     # These few kernels are cached under names of their own; all others are the very code that users run.

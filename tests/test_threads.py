@@ -1,23 +1,22 @@
 """Threads change no bit, and hold up beside forks, other threads and errors."""
 
-import _thread
 import os
-import queue
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import suppress
 from functools import cache
 from multiprocessing import get_all_start_methods, get_context
-from unittest import mock
 
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import fastbp as fb
-from fastbp._cpu import team
-from fastbp._machine import start_on_other_cores
+from fastbp._cpu.helpers import GONE, POOL, Seat
+from fastbp._cpu.team import LINE, MOST_THREADS, RANGES, Team
 
+from .guarded_fastbp import define_for_kernels
 from .processes import ROOT, run_python
 
 # Layers, the rows or the lengths of the sequences, and settings: each large enough to be threaded.
@@ -26,20 +25,23 @@ CASES = {
     "narrow": ([fb.Dense(8, "tanh")], 300_000, {"batch_size": 65_536, "optimizer": fb.SGD(0.1, 0.9)}),
     "ragged": ([fb.LSTM(48)], range(150), {"batch_size": 48, "washout": 2}),
     "narrow cells": ([fb.GRU(3), fb.LSTM(2)], range(400), {"batch_size": 200, "bptt": fb.Chunks(100)}),
+    "few wide sequences": ([fb.GRU(300), fb.Dense(200, "relu")], [150, 20, 3], {"bptt": fb.Chunks(70)}),
+    "few wide samples": ([fb.Dense(600, "relu"), fb.Dense(530, "tanh")], 23, {"batch_size": 11}),
+    "wide inputs": ([fb.Dense(1, "tanh")], 30_000, {"batch_size": 10_000}),
     "chunks": ([fb.GRU(48), fb.Elman(17)], range(150), {"batch_size": 48, "bptt": fb.Chunks(32)}),
 }
 
 
 def problem(case, threads):
     layers, size, options = CASES[case]
-    rng = np.random.default_rng(0)
+    rng, inputs = np.random.default_rng(0), 70 if case == "wide inputs" else 9
     if isinstance(size, int):
-        x = rng.normal(size=(size, 9))
+        x = rng.normal(size=(size, inputs))
         y = np.where(x[:, :3] > 2, np.nan, x[:, 3:6])
     else:
-        x = [rng.normal(size=(length, 9)) for length in rng.permutation(size)]
+        x = [rng.normal(size=(length, inputs)) for length in rng.permutation(size)]
         y = [sequence[:, :3] for sequence in x]
-    net = fb.Network(9, [*layers, fb.Dense(3)], seed=0)
+    net = fb.Network(inputs, [*layers, fb.Dense(3)], seed=0)
     return fb.Trainer(net, l2=1e-3, clip=0.1, seed=0, threads=threads, **options), x, y
 
 
@@ -62,13 +64,10 @@ def on_one_thread(case):
 @pytest.mark.parametrize("threads", [2, 3, 8, 64, None])
 @pytest.mark.parametrize("case", CASES)
 def test_the_thread_count_changes_no_bit(case, threads):
-    with watching_helpers() as ends:
-        assert_array_equal(results(case, threads), on_one_thread(case))
-    assert ends or threads is None
+    expected = on_one_thread(case)
+    assert helpers_started_by(lambda: assert_array_equal(results(case, threads), expected)) or threads is None
 
 
-@pytest.mark.skipif("fork" not in get_all_start_methods(), reason="needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("settings", [{"batch_size": 50}, {"batch_size": 300, "l2": 0.01}])
 def test_nor_does_splitting_a_large_first_layer_by_panels(settings):
     x = np.random.default_rng(0).normal(size=(630, 530))
@@ -81,10 +80,13 @@ def test_nor_does_splitting_a_large_first_layer_by_panels(settings):
         assert_array_equal(trained(threads), trained(1))
 
 
+@pytest.mark.skipif("fork" not in get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_threads_work_on_both_sides_of_a_fork():
     before = results("wide", 3)
     with get_context("fork").Pool(1) as pool:
         assert_array_equal(pool.apply_async(results, ("wide", 3)).get(60), before)
+        assert pool.apply_async(helpers_for_a_large_batch, (3,)).get(60) == 2
     assert_array_equal(results("wide", 3), before)
 
 
@@ -128,18 +130,28 @@ def test_a_second_thread_cannot_train_a_network_that_is_being_trained(intrude):
         assert pool.submit(intrude, trainer, x, y).exception(60) is None
 
 
-@contextmanager
-def watching_helpers():
-    """A list that gains an event for each helper thread that starts, set when that thread ends."""
-    ends = []
+def helper_states():
+    teams, address = [], POOL.teams
+    while address:
+        teams.append(Team.from_address(address))
+        address = teams[-1].next
+    seats = (team.signals + 8 * (RANGES + LINE * thread) for team in teams for thread in range(1, MOST_THREADS))
+    return {Seat.from_address(seat).state for seat in seats}
 
-    def start(function, count):
-        events = [threading.Event() for _ in range(count)]
-        ends.extend(events)
-        start_on_other_cores(lambda number: (function(number), events[number - 1].set()), count)
 
-    with mock.patch.object(team, "start_on_other_cores", start):
-        yield ends
+def wait_for_helpers_to_end():
+    deadline = time.monotonic() + 60
+    while helper_states() - {GONE}:
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def helpers_started_by(function):
+    wait_for_helpers_to_end()
+    POOL.recent_until = POOL.cores_known_until = 0
+    before = POOL.started
+    function()
+    return POOL.started - before
 
 
 def interrupt(*_):
@@ -150,18 +162,19 @@ def interrupt(*_):
 def test_an_error_leaves_no_thread_spinning(error):
     trainer, x, y = problem("wide", 4)
     trainer.learning_rate = 1e30 if error is fb.DivergenceError else 1e-3
-    with watching_helpers() as ends, pytest.raises(error):
+    wait_for_helpers_to_end()
+    before = POOL.started
+    with pytest.raises(error):
         trainer.fit(x, y, callback=interrupt)
-    assert ends and all(end.wait(60) for end in ends)
+    assert POOL.started > before
+    wait_for_helpers_to_end()
     trainer.learning_rate = 1e-3
     assert np.isfinite(trainer.update(x, y))
 
 
 def helpers_for_a_large_batch(threads):
     trainer, x, y = problem("wide", threads)
-    with watching_helpers() as ends:
-        trainer.update(x, y)
-    return len(ends)
+    return helpers_started_by(lambda: trainer.update(x, y))
 
 
 @pytest.fixture
@@ -185,17 +198,41 @@ def test_the_default_respects_a_limit_in_the_environment(variable, five_cores, m
 
 def test_small_work_starts_no_thread():
     trainer, x = fb.Trainer(fb.MLP([3, 3, 3]), threads=8, batch_size=4), np.ones((64, 3))
-    with watching_helpers() as ends:
-        trainer.fit(x, x, epochs=50, validation=(x, x))
-        trainer.network.predict(x, threads=8)
-    assert ends == []
+    assert not helpers_started_by(lambda: trainer.fit(x, x, epochs=50, validation=(x, x)))
+    assert not helpers_started_by(lambda: trainer.network.predict(x, threads=8))
 
 
-def test_the_leader_does_all_the_work_if_no_thread_can_start(monkeypatch):
-    refusal = mock.Mock(side_effect=RuntimeError("can't start new thread"))
-    monkeypatch.setattr(_thread, "start_new_thread", refusal)
+@numba.njit
+def update_often(trainer, x, y, count):
+    for _ in range(count):
+        trainer.update(x, y)
+
+
+@pytest.mark.parametrize(("threads", "helpers"), [(1, 0), (3, 2)])
+def test_compiled_updates_use_the_trainers_threads(threads, helpers):
+    (trainer, x, y), twin = problem("wide", threads), problem("wide", 1)[0]
+    assert helpers_started_by(lambda: update_often(trainer, x, y, 1)) == helpers
+    twin.update(x, y)
+    assert_array_equal(trainer.network.get_parameters(), twin.network.get_parameters())
+
+
+def test_a_team_that_grows_and_shrinks_between_calls_changes_no_bit():
+    """Helpers that a smaller team has shed are still about, and must take none of its tasks."""
+    trainer, x, _ = problem("wide", 1)
+    expected = trainer.network.predict(x, threads=1)
+    for threads in [7, 2, 5, 3, 2, 1] * 30:
+        assert_array_equal(trainer.network.predict(x, threads=threads), expected)
+
+
+def train_where_no_thread_can_start():
+    refusals = []
+    define_for_kernels("pthread_create", lambda thread, attributes, function, seat: refusals.append(seat) or 11)
     assert_array_equal(results("wide", 4), on_one_thread("wide"))
-    assert refusal.called
+    assert refusals and not POOL.started
+
+
+def test_the_leader_does_all_the_work_if_no_thread_can_start():
+    run_python("-c", f"from {__name__} import train_where_no_thread_can_start as f; f()", cwd=ROOT)
 
 
 def in_a_worker(case):
@@ -233,9 +270,17 @@ def test_torch_keeps_its_threads_and_its_denormals():
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux places threads")
 def test_helpers_start_off_one_core_and_the_caller_keeps_all_of_its_own():
-    allowed, seen, placed = os.sched_getaffinity(0), queue.Queue(), threading.Event()
-    start_on_other_cores(lambda _: (placed.wait(60), seen.put(os.sched_getaffinity(0))), 1)
-    placed.set()
-    helpers = seen.get(timeout=60)
-    assert helpers <= allowed == os.sched_getaffinity(0)
-    assert len(helpers) == max(len(allowed) - 1, 1)
+    allowed, (trainer, x, y), seen = os.sched_getaffinity(0), problem("wide", 2), []
+    trainer.fit(x, y, epochs=1)
+    wait_for_helpers_to_end()
+    with ThreadPoolExecutor(1) as pool:
+        caller, others = pool.submit(os.sched_getaffinity, 0).result(), {*os.listdir("/proc/self/task")}
+        training = pool.submit(trainer.fit, x, y, epochs=10**6, callback=lambda *_: seen)
+        deadline = time.monotonic() + 60
+        while not seen and time.monotonic() < deadline:
+            with suppress(ProcessLookupError):
+                masks = [os.sched_getaffinity(int(task)) for task in {*os.listdir("/proc/self/task")} - others]
+                seen += [mask for mask in masks if len(mask) == max(len(allowed) - 1, 1)]
+        seen.append(None)
+        training.result()
+        assert seen[0] and seen[0] <= allowed == caller == pool.submit(os.sched_getaffinity, 0).result()

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fastbp._cpu.binding import length_of
+from fastbp._cpu.cutting import GROUP_ROWS, LARGE_SIZE, SHARED_SIZE, narrow_pays
 from fastbp._cpu.dense_blocks import (
     differentiate_piece,
     differentiate_sample,
@@ -13,21 +14,11 @@ from fastbp._cpu.dense_blocks import (
     run_dense_block,
     samples_in,
 )
-from fastbp._cpu.job import (
-    DIFFERENTIATE,
-    GROUP_ROWS,
-    LARGE_SIZE,
-    PREDICT,
-    SHARED_SIZE,
-    Job,
-    add_scores,
-    first_spare,
-    narrow_pays,
-)
+from fastbp._cpu.job import DIFFERENTIATE, PREDICT, Job, add_scores, first_spare
 from fastbp._cpu.layers import mirror_piece
 from fastbp._cpu.matrix import Matrix, map_vectors
 from fastbp._cpu.sources import Source, locate, read_number, write_number
-from fastbp._cpu.team import share, share_range
+from fastbp._cpu.team import no_team, share, share_range
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter
 from fastbp._native.records import NULL, Reals
@@ -100,6 +91,8 @@ def run_blocks(job: Job) -> None:
     run_block = _DENSE() if is_dense else job.model.run_sequence_block
     while job.first_block < blocks and job.count:
         tasks = smaller(job.wave, blocks - job.first_block)
+        is_lone = (parts_of_block(job) if job.cooperative else tasks) == 1
+        job.idle_team = job.team if is_lone and job.model.size >= LARGE_SIZE else no_team()
         if job.cooperative:
             if job.first_pieces:
                 share(job.team, _GATHER(), address(job), parts_of_block(job), True)

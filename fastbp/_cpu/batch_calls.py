@@ -11,37 +11,34 @@ from fastbp._cpu.binding import (
     bind_x,
     would_overwrite_x,
 )
-from fastbp._cpu.job import (
-    CYCLES_PER_NEW_THREAD,
-    DIFFERENTIATE,
-    EVALUATE,
-    PREDICT,
-    Job,
-    ask_for_team,
-    release,
-    reserve,
-)
+from fastbp._cpu.cutting import all_cycles, choose_threads, pool_of
+from fastbp._cpu.helpers import affordable_threads, dismiss, hire
+from fastbp._cpu.job import DIFFERENTIATE, EVALUATE, PREDICT, Job
 from fastbp._cpu.learner import Learner, claim, refuse_plainly, unclaim
 from fastbp._cpu.optimize import finish_gradient, mean_factor, take_step, train
 from fastbp._cpu.parameters import export_vector, import_vector
 from fastbp._cpu.scan import check_values
+from fastbp._cpu.scratch import release, reserve
 from fastbp._cpu.sources import Source
 from fastbp._formulas.losses import GIVEN
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel
-from fastbp._native.records import NULL
 from fastbp._native.system import as_doubles, clear_bytes, flush_denormals, itemsize, larger, local, restore_mode, unset
 from fastbp._tables import Model
 
 
-@inline
-def _prepare(call: Call, job: Job, washout: int) -> int:
-    """Find threads and scratch for all of the job's data as one batch, which starts from its state."""
+@kernel
+def _prepare(call: Call, job: Job, washout: int, is_repeated: bool) -> int:
+    """Find scratch for all of the job's data as one batch, which starts from its state."""
     data, recurrent = job.data, job.model.state_size
     items, longest = larger(data.sequences if recurrent else data.total, 1), data.longest if recurrent else 1
-    code = ask_for_team(call, job, items, longest, data.total, CYCLES_PER_NEW_THREAD)
-    if not code:
-        code = reserve(call, job, items, longest, data.total, job.team.size if job.team else 1)
+    code = choose_threads(call, job, items, longest, data.total)
+    if code:
+        return code
+    threads = job.wanted_threads
+    if threads > 1 and not is_repeated:
+        threads = affordable_threads(pool_of(job), threads, all_cycles(job))
+    code = reserve(call, job, items, longest, data.total, threads)
     if not code:
         take_all_data(job, washout)
         if recurrent:
@@ -50,9 +47,10 @@ def _prepare(call: Call, job: Job, washout: int) -> int:
 
 
 @inline
-def _run_flushed(job: Job) -> None:
-    mode = flush_denormals()
+def _run(job: Job) -> None:
+    mode, job.team = flush_denormals(), hire(pool_of(job), job.threads)
     run_blocks(job)
+    job.team = dismiss(job.team)
     restore_mode(mode)
 
 
@@ -76,10 +74,10 @@ def predict(model: Model, call: Call) -> int:
     job.model, job.data, job.goal = model, data, PREDICT
     code = bind_prediction(model, call, data)
     if not code:
-        code = _prepare(call, job, 0)
+        code = _prepare(call, job, 0, False)
     if not code:
         use_states(job.state_out, data.state)
-        _run_flushed(job)
+        _run(job)
     release(job)
     return code
 
@@ -93,39 +91,44 @@ def backward(model: Model, call: Call) -> int:
     if not code:
         code = bind_outputs(model, call, faults.DY, call.arrays[1], data, GIVEN)
     if not code:
-        code = _prepare(call, job, 0)
+        code = _prepare(call, job, 0, False)
     if not code:
         attach(call.arrays[2], gradient, 0, 0)
         attach(call.arrays[3], data.out, data.batched, 1)
         clear_bytes(job.gradient, model.size * itemsize())
-        _run_flushed(job)
+        _run(job)
         export_vector(model, job.gradient, gradient)
     release(job)
     return code
 
 
 @inline
-def _take_examples(learner: Learner, call: Call, job: Job, state_argument: int) -> int:
-    """Check x, y, sample_weight and the state, and make them the job's batch."""
+def prepare_to_evaluate(learner: Learner, call: Call, job: Job, is_repeated: bool) -> int:
+    job.model, job.goal, job.loss = learner.model, EVALUATE, learner.loss
+    return _prepare(call, job, learner.washout, is_repeated)
+
+
+@inline
+def take_held_out(learner: Learner, call: Call, job: Job, is_repeated: bool, is_checked: bool) -> int:
+    """Check x, y, sample_weight and initial_state, and make them the batch that a job evaluates."""
     model, data = learner.model, job.data
-    code = bind_examples(model, call, data, learner.loss, state_argument)
-    # A state in mid-sequence is already past its washout.
-    washout = 0 if data.state.kind and state_argument == faults.STATE else learner.washout
+    code = bind_examples(model, call, data, learner.loss, faults.INITIAL_STATE)
     if not code:
-        code = _prepare(call, job, washout)
-    return code if code else check_values(model, call, data, learner.loss, washout, state_argument)
+        code = prepare_to_evaluate(learner, call, job, is_repeated)
+    if code or is_checked:
+        return code
+    code = check_values(model, call, data, learner.loss, learner.washout, faults.INITIAL_STATE, False)
+    return code if code or call.value else refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
 
 
 @kernel
 def evaluate(learner: Learner, call: Call) -> int:
     """Takes x, y, sample_weight and initial_state."""
     job = local(Job)
-    job.model, job.data, job.goal, job.loss = learner.model, unset(Data), EVALUATE, learner.loss
-    code = _take_examples(learner, call, job, faults.INITIAL_STATE)
-    if not code and not call.value:
-        code = refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
+    job.data = unset(Data)
+    code = take_held_out(learner, call, job, False, False)
     if not code:
-        _run_flushed(job)
+        _run(job)
         call.value = job.loss_sum * mean_factor(job)
     release(job)
     return code
@@ -152,31 +155,48 @@ def _states_are_finite(job: Job) -> bool:
     return total == 0.0
 
 
+@inline
+def _train_on_bound_batch(learner: Learner, call: Call) -> int:
+    model, job, data, is_update = learner.model, learner.job, learner.data, not call.arrays[4].kind
+    washout = 0 if data.state.kind else learner.washout  # a state in mid-sequence is already past it
+    has_state, skims = data.state.kind != 0 and model.state_size != 0, is_update and not learner.iterate
+    code = _prepare(call, job, washout, False)
+    if not code:
+        code = check_values(model, call, data, learner.loss, washout, faults.STATE, skims)
+    if code:
+        return code
+    if has_state:
+        use_states(job.state_out, job.states)  # the caller's state changes only if all goes well
+    else:
+        job.state_out.kind = 0
+    mode, job.team = flush_denormals(), hire(pool_of(job), job.threads)
+    if is_update:
+        code = train(call, learner, job, True)
+    else:
+        _export_gradient(learner, call)
+    job.team = dismiss(job.team)
+    restore_mode(mode)
+    if skims and (code or job.weight_sum == 0.0):  # nothing has changed, and bad data may be why
+        fault = check_values(model, call, data, learner.loss, washout, faults.STATE, False)
+        code, call.value = fault if fault else code, 0.0
+    if has_state and not code and job.weight_sum == 0.0 and not _states_are_finite(job):  # or the loss would tell
+        code = refuse_plainly(call, faults.DIVERGED, learner.progress.updates + 1)
+    for sequence in range(data.sequences if has_state and not code else 0):
+        copy_state(job.states, sequence, data.state, sequence, model.state_size)
+    return code
+
+
 @kernel
 def train_on_batch(learner: Learner, call: Call) -> int:
     """Takes x, y, sample_weight and state. Given a fresh array for the gradient too, it makes no update."""
-    model, job, data = learner.model, learner.job, learner.data
+    model, job = learner.model, learner.job
     claimed = claim(model)
     if claimed < 0:
         return refuse_plainly(call, faults.BUSY, 0)
     job.goal, job.is_evaluated = DIFFERENTIATE if call.arrays[4].kind else learner.goal, 0
-    code = _take_examples(learner, call, job, faults.STATE)
+    code = bind_examples(model, call, learner.data, learner.loss, faults.STATE)
     if not code:
-        mode, has_state = flush_denormals(), data.state.kind != 0 and model.state_size != 0
-        if has_state:
-            use_states(job.state_out, job.states)  # the caller's state changes only if all goes well
-        else:
-            job.state_out.kind = 0
-        if call.arrays[4].kind:
-            _export_gradient(learner, call)
-        else:
-            code = train(call, learner, job, True)
-        if has_state and not code and job.weight_sum == 0.0 and not _states_are_finite(job):  # or the loss would tell
-            code = refuse_plainly(call, faults.DIVERGED, learner.progress.updates + 1)
-        for sequence in range(data.sequences if has_state and not code else 0):
-            copy_state(job.states, sequence, data.state, sequence, model.state_size)
-        restore_mode(mode)
-    job.team = NULL
+        code = _train_on_bound_batch(learner, call)
     unclaim(model, claimed)
     return code
 

@@ -40,9 +40,9 @@ def describe_examples(batch: Batch, call: Call) -> int:
 def check_examples(batch: Batch, call: Call) -> int:
     """The same arrays, on the host. The call's value is the number of scored targets."""
     code = describe_examples(batch, call)
-    return (
-        code if code else check_values(batch.model, call, batch.data, batch.loss, batch.washout, batch.state_argument)
-    )
+    if code:
+        return code
+    return check_values(batch.model, call, batch.data, batch.loss, batch.washout, batch.state_argument, False)
 
 
 class Script(Record):

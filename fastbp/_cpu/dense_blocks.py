@@ -1,21 +1,15 @@
 """A block of independent samples through a dense network."""
 
+from fastbp._cpu.cutting import GROUP_ROWS
 from fastbp._cpu.gather import read_inputs, read_targets, read_weights, write_input_deltas, write_outputs
-from fastbp._cpu.job import (
-    DIFFERENTIATE,
-    GROUP_ROWS,
-    PREDICT,
-    Job,
-    gradient_of,
-    put_partial,
-    workspace_of,
-)
+from fastbp._cpu.job import DIFFERENTIATE, PREDICT, Job, gradient_of, put_partial, workspace_of
 from fastbp._cpu.layers import piece_gradient, weight_gradients
 from fastbp._cpu.matmul import multiply
 from fastbp._cpu.matrix import Matrix, Panels, column_range, repeated
 from fastbp._cpu.passes import backward, backward_rows, forward, forward_rows, no_steps, score
 from fastbp._cpu.sources import CACHED_NUMBERS, Picks, Source, own_kind, prefetch_rows, row_size
-from fastbp._cpu.workspace import Rows, input_rows, one_row, other_rows, view
+from fastbp._cpu.team import no_team
+from fastbp._cpu.workspace import Rows, input_rows, other_rows, view
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Reals
 from fastbp._native.system import as_ints, as_reals, itemsize, larger, padded, panel, pieces_of, smaller
@@ -90,7 +84,7 @@ def _gather(job: Job, rows: Rows, first: int) -> Matrix:
 @kernel
 def differentiate_sample(job: Job) -> None:
     """A batch of one. Everything is inlined, so no loop over rows is left."""
-    model, rows = job.model, one_row(as_reals(job.workspaces), 1, 0)
+    model, rows = job.model, Rows(as_reals(job.workspaces), 1, 0, 1, True, False, job.team)
     _gather(job, rows, 0)
     forward(model, rows, no_steps())
     job.loss_sum, job.weight_sum, job.targets = score(model, rows, _weights(job, rows), job.loss, True)
@@ -127,7 +121,8 @@ def samples_in(job: Job, block: int) -> int:
 @kernel
 def run_dense_block(job: Job, task: int, thread: int) -> None:
     block = job.first_block + task
-    rows = Rows(workspace_of(job, task, thread), job.capacity, 0, samples_in(job, block), False, job.is_narrow != 0)
+    memory = workspace_of(job, task, thread)
+    rows = Rows(memory, job.capacity, 0, samples_in(job, block), False, job.is_narrow != 0, job.idle_team)
     _propagate(job, rows, block * job.block_size, task, rows.total)
     if job.goal == DIFFERENTIATE:
         weight_gradients(job.model, job.model.whole, rows, gradient_of(job, task), task == 0 and block > 0)
@@ -140,7 +135,9 @@ def parts_of_block(job: Job) -> int:
 
 @inline
 def _rows_of_block(job: Job) -> Rows:
-    return Rows(as_reals(job.workspaces), job.capacity, 0, samples_in(job, job.first_block), False, False)
+    return Rows(
+        as_reals(job.workspaces), job.capacity, 0, samples_in(job, job.first_block), False, False, job.idle_team
+    )
 
 
 @inline
@@ -185,5 +182,6 @@ def differentiate_piece(job: Job, index: int, thread: int) -> None:
 
 @inline
 def deferred_gradient(job: Job, piece: Piece, out: Reals) -> None:
-    rows = Rows(as_reals(job.workspaces), 1 if job.count == 1 else job.capacity, 0, job.count, job.count == 1, False)
+    single = job.count == 1
+    rows = Rows(as_reals(job.workspaces), 1 if single else job.capacity, 0, job.count, single, False, no_team())
     piece_gradient(job.model, piece, rows, out, False)

@@ -6,17 +6,18 @@ from typing import Any
 
 from fastbp import _faults
 from fastbp._cpu import batch_calls, epochs, parameters, queue, runs, sample_calls, stream
-from fastbp._cpu.job import MAY_ASK_FOR_TEAM
+from fastbp._cpu.helpers import POOL
 from fastbp._cpu.sequence_blocks import run_sequence_block
-from fastbp._cpu.team import team_of
 from fastbp._cpu.time_loop import cell_kernels
-from fastbp._machine import usable_cores
+from fastbp._machine import clock, usable_cores
 from fastbp._native.bridge import builtin
 from fastbp._native.compiler import Kernel
+from fastbp._native.records import address_of
 from fastbp._native.target import Precision
 from fastbp._plan import Plan
 from fastbp._tables import Model
 
+_RECOUNT_SECONDS = 0.02  # counting the cores costs as much as a small call
 NETWORK_ENTRIES: dict[str, Kernel[Any, int]] = {
     "step": sample_calls.step,
     "jacobian": sample_calls.jacobian,
@@ -42,14 +43,14 @@ _ENTRIES = {
     "close_epoch": runs.close_epoch_for_python,
     "end_run": runs.end_run,
     "continue_queue": queue.continue_queue,
-    "end_member": queue.end_member,
+    "end_queue": queue.end_queue,
 }
 # Too brief to be worth the wait that getting the GIL back can cost.
 _KEEP_GIL = {"step", "jacobian", "observe", "reset", "claim_run", "begin_run", "close_epoch", "end_run"}
 
 
 class Entries:
-    """Has each entry as a builtin, `entry(owner, team, *arrays)`."""
+    """Has each entry as a builtin, `entry(owner, threads, *arrays)`."""
 
     def __init__(self, precision: Precision) -> None:
         self.precision = precision
@@ -72,20 +73,10 @@ def entries_for(plan: Plan, model: Model) -> Entries:
                 kernels = cell_kernels(cell, stage.inner_count > 0)
                 stage.unfold, stage.fold = (one.address(plan.precision) for one in kernels)
         plan.linked = True
+    model.pool = address_of(POOL)
     if model.state_size:  # by address, so that a dense network does not wait for it to compile
         model.run_sequence_block = run_sequence_block.address(plan.precision)
     return _entries_in(plan.precision)
-
-
-def team_request(threads: int | None) -> int:
-    return 0 if threads == 1 else MAY_ASK_FOR_TEAM
-
-
-def threads_to_use(result: Any, threads: int | None) -> int:
-    """If an entry asked for a team, its size. Otherwise 0."""
-    if isinstance(result, tuple) and result[0] == _faults.WANTS_TEAM:
-        return min(result[2], threads or usable_cores())
-    return 0
 
 
 def value_of(result: Any) -> float:
@@ -96,10 +87,7 @@ def value_of(result: Any) -> float:
 
 def call(entry: Callable[..., Any], owner: int, *arrays: Any, threads: int | None = 1) -> float:
     """Call an entry, with as many threads as it wants and may have, and raise its fault if it has one."""
-    result = entry(owner, team_request(threads), *arrays)
-    if type(result) is float:
-        return result
-    if size := threads_to_use(result, threads):
-        with team_of(size) as team:
-            result = entry(owner, team, *arrays)
+    while type(result := entry(owner, threads or 0, *arrays)) is tuple and result[0] == _faults.CORES_UNKNOWN:
+        POOL.cores = usable_cores()
+        POOL.cores_known_until = clock() + _RECOUNT_SECONDS
     return value_of(result)

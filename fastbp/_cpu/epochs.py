@@ -4,17 +4,19 @@ import math
 
 from fastbp import _faults as faults
 from fastbp._cpu.batch import run_blocks
-from fastbp._cpu.job import DIFFERENTIATE, EVALUATE, cycles
+from fastbp._cpu.cutting import all_cycles, pool_of, update_cycles
+from fastbp._cpu.helpers import affordable_threads, dismiss, hire
+from fastbp._cpu.job import Job
 from fastbp._cpu.learner import WINDOWS, Progress
 from fastbp._cpu.optimize import back_up, mean_factor, train
-from fastbp._cpu.runs import Run, close_epoch
+from fastbp._cpu.runs import Run, close_epoch, undo_epoch, vouch_for_data
 from fastbp._cpu.schedule import begin_sequences, next_windows, put_in_order
 from fastbp._formulas.losses import SSE
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.system import clock, copy_bytes, flush_denormals, restore_mode, size_of, smaller
 
-UPDATE_OVERHEAD, CYCLES_PER_LOOK = 400.0, 100_000.0  # cycles, and how many pass between looks at the clock
+CYCLES_PER_LOOK = 100_000.0  # at the clock
 MOST_REDRAWS = 64  # for each step of a window; an epoch meets any one target at least about once in `length` tries
 
 
@@ -22,7 +24,7 @@ MOST_REDRAWS = 64  # for each step of a window; an epoch meets any one target at
 def _begin_epoch(run: Run) -> None:
     learner = run.learner
     if learner.iterate:
-        back_up(learner, False)
+        back_up(learner, run.job, False)
     copy_bytes(learner.progress, run.at_start, size_of(Progress))
     run.loss_sum = run.weight_sum = 0.0
     if run.job.order:
@@ -39,15 +41,27 @@ def _begin_batch(run: Run) -> None:
 
 
 @inline
-def _end_epoch(run: Run) -> None:
-    loss, judge = run.loss_sum if run.job.loss == SSE else run.loss_sum / run.weight_sum, run.judge
-    validation_loss = math.nan
-    if not run.python_closes_epochs:
-        if run.orders.validation.x.kind:
-            run_blocks(judge)
-            validation_loss = judge.loss_sum * mean_factor(judge)
-            run.work += cycles(judge.model, judge.data.total, EVALUATE)
-        close_epoch(run, loss, validation_loss)
+def _find_team(job: Job, call: Call, work: float) -> None:
+    if job.threads > 1 and call.threads != 1:
+        job.team = hire(pool_of(job), affordable_threads(pool_of(job), job.threads, work))
+
+
+@inline
+def _validate(run: Run, call: Call) -> float:
+    job, judge = run.job, run.judge
+    size, job.team = job.team.size if job.team else 1, dismiss(job.team)  # its helpers go over to the judge
+    _find_team(judge, call, all_cycles(judge))
+    run_blocks(judge)
+    judge.team = dismiss(judge.team)
+    job.team, run.work = hire(pool_of(job), size), run.work + all_cycles(judge)
+    return judge.loss_sum * mean_factor(judge)
+
+
+@inline
+def _end_epoch(run: Run, call: Call) -> None:
+    loss = run.loss_sum if run.job.loss == SSE else run.loss_sum / run.weight_sum
+    validation_loss = _validate(run, call) if run.orders.validation.x.kind else math.nan
+    close_epoch(run, loss, validation_loss)
     run.losses[2 * run.epochs_ended], run.losses[2 * run.epochs_ended + 1] = loss, validation_loss
     run.epochs_ended, run.place, run.redraws = run.epochs_ended + 1, 0, 0
 
@@ -65,9 +79,10 @@ def _train(run: Run, call: Call) -> int:
         undoable = not learner.iterate and learner.progress.updates == run.at_start.updates
         code = train(call, learner, job, undoable)
         if code == faults.DIVERGED:
-            if not undoable:
-                back_up(learner, True)
-            copy_bytes(run.at_start, learner.progress, size_of(Progress))
+            undo_epoch(run)
+        if run.is_skimmed and (code or job.weight_sum == 0.0):
+            fault = vouch_for_data(run, call, False)
+            code = fault if fault else code
         if code:
             return code
         run.loss_sum += job.loss_sum
@@ -80,7 +95,7 @@ def _train(run: Run, call: Call) -> int:
             next_windows(learner, job)
         else:
             job.count = 0
-        run.work += cycles(model, rows, DIFFERENTIATE) + rows * job.row_cycles + UPDATE_OVERHEAD
+        run.work += update_cycles(job, rows)
         if run.work >= next_look or learner.iterate:  # a search or a factorisation may take any time
             next_look, is_late = run.work + CYCLES_PER_LOOK, clock() >= run.pause_at
 
@@ -88,17 +103,22 @@ def _train(run: Run, call: Call) -> int:
             if not run.weight_sum and learner.truncation == WINDOWS and run.redraws < MOST_REDRAWS * learner.length:
                 run.place, run.redraws = 0, run.redraws + 1  # the windows missed every target, so this was no epoch
                 continue
-            _end_epoch(run)
+            if run.is_skimmed:
+                vouch_for_data(run, call, True)
+            _end_epoch(run, call)
             if run.stop_reason or run.epochs_ended == run.epochs_wanted:
                 break
-    return faults.OK
+    return vouch_for_data(run, call, False) if run.is_skimmed else faults.OK
 
 
 @kernel
 def continue_run(run: Run, call: Call) -> int:
-    run.job.team, run.epochs_ended, run.work = call.team, 0, 0.0
+    """It uses the threads that the run reserved room for, unless the call allows just one."""
+    run.epochs_ended, run.work = 0, 0.0
     run.job.is_evaluated = 0  # a callback may have changed the weights
     mode = flush_denormals()
+    _find_team(run.job, call, run.epochs_wanted * run.epoch_cycles)
     code = _train(run, call)
+    run.job.team = dismiss(run.job.team)
     restore_mode(mode)
     return code

@@ -4,7 +4,6 @@ from fastbp._cpu.activate import activate, apply_slope, softmax_columns
 from fastbp._cpu.dots import add_transposed_product, multiply_by_rows_of, multiply_transposed
 from fastbp._cpu.matmul import (
     SMALL_TILE,
-    multiply,
     multiply_columns,
     multiply_panel,
     multiply_small,
@@ -12,11 +11,13 @@ from fastbp._cpu.matmul import (
     transpose_into,
 )
 from fastbp._cpu.matrix import Column, Matrix, Panels, column_range, copy, repeated, row_range
+from fastbp._cpu.shared_products import multiply_together
+from fastbp._cpu.team import no_team, share_range
 from fastbp._cpu.workspace import Rows, laid_out, view
 from fastbp._formulas.activations import SOFTMAX
 from fastbp._native.compiler import inline, kernel
-from fastbp._native.records import Reals
-from fastbp._native.system import lanes, padded, smaller
+from fastbp._native.records import Reals, Record, Ref
+from fastbp._native.system import address, address_of_kernel, lanes, padded, smaller, unset
 from fastbp._tables import NO_FLOOR, Model, Part, Piece, Product, Stage
 
 
@@ -44,7 +45,7 @@ def affine_forward(model: Model, stage: Stage, x: Matrix, rows: Rows) -> None:
     elif stage.product.flipped:
         multiply_transposed(x, w, bias, sums, rows.single)
     else:
-        multiply(x, w, bias, sums, stage.floor, rows.single, False)
+        multiply_together(rows.team, x, w, bias, sums, stage.floor, rows.single, False)
 
 
 @inline
@@ -62,7 +63,7 @@ def add_product(model: Model, product: Product, x: Matrix, sums: Matrix, rows: R
     if rows.narrow:
         multiply_columns(weights_of(model, product), True, x, sums, sums, NO_FLOOR)
     else:
-        multiply(x, weights_of(model, product), sums, sums, NO_FLOOR, rows.single, backwards)
+        multiply_together(rows.team, x, weights_of(model, product), sums, sums, NO_FLOOR, rows.single, backwards)
 
 
 @inline
@@ -79,7 +80,7 @@ def pass_back(
             multiply_transposed(delta, w, start, dx, rows.single)
             return
         w = mirror_of(mirror, product)
-    multiply(delta, w, start, dx, NO_FLOOR, rows.single, backwards)
+    multiply_together(rows.team, delta, w, start, dx, NO_FLOOR, rows.single, backwards)
 
 
 @inline
@@ -148,13 +149,43 @@ def piece_gradient(model: Model, piece: Piece, rows: Rows, out: Reals, add: bool
         _sum_over_rows(model, piece, Matrix(x, piece.rows, rows.total, 1), left.stride, right, out, add)
 
 
+class _Gradients(Record):
+    model: Ref[Model]
+    memory: Reals
+    capacity: int
+    first: int
+    total: int
+    gradient: Reals
+    add: int
+
+
+@kernel
+def _gradient_of_piece(task: _Gradients, index: int, thread: int) -> None:
+    piece = task.model.pieces[index]
+    rows = Rows(task.memory, task.capacity, task.first, task.total, False, False, no_team())
+    piece_gradient(task.model, piece, rows, task.gradient + piece.at, task.add != 0)
+
+
+_GRADIENT_OF_PIECE = address_of_kernel(_gradient_of_piece)
+
+
+@kernel
+def _share_gradients(model: Model, part: Part, rows: Rows, gradient: Reals, add: bool) -> None:
+    task = unset(_Gradients)
+    task.memory, task.capacity, task.first, task.total = rows.memory, rows.capacity, rows.first, rows.total
+    task.model, task.gradient, task.add = model, gradient, add
+    share_range(rows.team, _GRADIENT_OF_PIECE(), address(task), part.first_piece, part.stop_piece, True)
+
+
 @inline
 def weight_gradients(model: Model, part: Part, rows: Rows, gradient: Reals, add: bool) -> None:
     if rows.narrow:
         _narrow_gradients(model, part, rows, gradient, add)
-        return
-    for index in range(part.first_piece, part.stop_piece):
-        piece_gradient(model, model.pieces[index], rows, gradient + model.pieces[index].at, add)
+    elif rows.team and not rows.single:
+        _share_gradients(model, part, rows, gradient, add)
+    else:
+        for index in range(part.first_piece, part.stop_piece):
+            piece_gradient(model, model.pieces[index], rows, gradient + model.pieces[index].at, add)
 
 
 @inline

@@ -6,7 +6,7 @@ from fastbp._cpu.job import Job
 from fastbp._native.bridge import Call, refuse
 from fastbp._native.compiler import indirect, inline, kernel
 from fastbp._native.records import Doubles, Reals, Record, Ref, offset_of
-from fastbp._native.system import address, atomic_write, compare_and_swap, thread_identity
+from fastbp._native.system import address, atomic_write, clear_bytes, compare_and_swap, thread_identity
 from fastbp._tables import Model
 
 WHOLE, CHUNKS, SLIDING, WINDOWS = range(4)
@@ -57,7 +57,6 @@ class Learner(Record):
     nesterov: int
     moments: Reals
     learnt_size: int  # in bytes, of the weights, the moments and the covariance
-    backup: Reals  # of those; null for a search
     goal: int  # of the jobs that it updates from
     # For the second-order optimisers.
     iterate: int  # the kernel that makes an update; 0 for the others
@@ -83,11 +82,23 @@ def count_update(learner: Learner) -> None:
 
 
 @inline
+def forget_stream(learner: Learner) -> None:
+    stream, size = learner.stream, learner.model.state_size * 8
+    stream.seen = stream.pending = 0
+    clear_bytes(stream.state, size)
+    clear_bytes(stream.context, size)
+
+
+@inline
+def claim_as(model: Model, thread: int) -> int:
+    """Returns 1 if that thread now trains the network, 0 if it did already, and -1 if another does."""
+    owner = compare_and_swap(address(model) + _OWNER_AT, 0, thread)
+    return 1 if not owner else 0 if owner == thread else -1
+
+
+@inline
 def claim(model: Model) -> int:
-    """Returns 1 if this thread now trains the network, 0 if it did already, and -1 if another does."""
-    me = thread_identity()
-    owner = compare_and_swap(address(model) + _OWNER_AT, 0, me)
-    return 1 if not owner else 0 if owner == me else -1
+    return claim_as(model, thread_identity())
 
 
 @inline

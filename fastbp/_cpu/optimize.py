@@ -135,7 +135,7 @@ def coefficients_of(learner: Learner, rate: float, beta1_power: float, beta2_pow
 def _step_range(update: Update, gradient: Reals, start: int, count: int) -> float:
     learner, size = update.learner, update.learner.model.size
     coefficients = coefficients_of(learner, update.rate, update.beta1_power, update.beta2_power)
-    moments, backup = learner.moments + start, learner.backup + start
+    moments, backup = learner.moments + start, as_reals(update.job.rooms.backup.start) + start
     return _step(
         learner.moment_count * 2 + update.undoable,
         coefficients,
@@ -174,9 +174,9 @@ def copy_learnt(learner: Learner, copy: int, restoring: bool) -> None:
 
 
 @inline
-def back_up(learner: Learner, restoring: bool) -> None:
+def back_up(learner: Learner, job: Job, restoring: bool) -> None:
     if not learner.searches:  # a search never spoils anything
-        copy_learnt(learner, address(learner.backup), restoring)
+        copy_learnt(learner, job.rooms.backup.start, restoring)
 
 
 @inline
@@ -215,7 +215,7 @@ def take_step(call: Call, learner: Learner, job: Job, scale: float, l2: float, u
         poison = _step_range(update, job.gradient, 0, job.model.size)
     if poison != 0.0:
         if undoable:
-            back_up(learner, True)
+            back_up(learner, job, True)
         return refuse_plainly(call, faults.DIVERGED, progress.updates + 1)
     count_update(learner)
     progress.beta1_power, progress.beta2_power = update.beta1_power, update.beta2_power

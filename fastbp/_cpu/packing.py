@@ -1,19 +1,11 @@
 """Which row of a workspace each step of a block's sequences takes, and where that step is in the caller's arrays."""
 
 from fastbp._cpu.binding import Data
-from fastbp._cpu.job import (
-    ADDRESS_ROOM,
-    FEWEST_NARROW_LANES,
-    LANE_TABLES,
-    SPAN_ROWS,
-    Job,
-    Lane,
-    capacity_for,
-    indices_of,
-    narrow_pays,
-    workspace_of,
-)
+from fastbp._cpu.cutting import FEWEST_NARROW_LANES, SPAN_ROWS, narrow_pays
+from fastbp._cpu.job import Job, Lane, indices_of, workspace_of
+from fastbp._cpu.scratch import ADDRESS_ROOM, LANE_TABLES, capacity_for
 from fastbp._cpu.sources import CACHED_NUMBERS, Picks, Source, locate, prefetch_rows, row_size, steps_from
+from fastbp._cpu.team import Team
 from fastbp._cpu.time_loop import first_row
 from fastbp._cpu.workspace import Rows
 from fastbp._native.compiler import inline, kernel, primitive
@@ -26,6 +18,7 @@ class Block(Record):
     memory: Reals
     capacity: int
     narrow: int
+    team: Ref[Team]
     lanes: Ref[Lane]  # longest first
     sequences: int
     span: int  # steps that go through all the layers together
@@ -68,7 +61,7 @@ def open_block(job: Job, task: int, thread: int, block: Block) -> None:
     may_be_narrow = job.may_be_narrow != 0 and count >= FEWEST_NARROW_LANES and narrow_capacity <= job.capacity
     block.narrow = may_be_narrow and narrow_pays(job, rows, padded_rows, pieces_of(padded_rows, SPAN_ROWS))
     block.capacity = int(narrow_capacity if block.narrow else capacity_for(job, float(rows), count, False))
-    block.memory, block.lanes, block.sequences = memory, lanes, count
+    block.memory, block.lanes, block.sequences, block.team = memory, lanes, count, job.idle_team
     block.span = SPAN_ROWS // first_row(count, block.narrow != 0)
     block.all_scored, block.origin, block.addresses = all_scored, 0, indices_of(job, memory)
     block.offsets = block.addresses + (1 + LANE_TABLES) * ADDRESS_ROOM
@@ -98,7 +91,8 @@ def rows_of(block: Block, start: int, stop: int) -> Rows:
     """In a narrow block, with the idle rows that fill each step's last vector."""
     narrow = block.narrow != 0
     first = first_row(block.offsets[start], narrow)
-    return Rows(block.memory, block.capacity, first, first_row(block.offsets[stop], narrow) - first, False, narrow)
+    total = first_row(block.offsets[stop], narrow) - first
+    return Rows(block.memory, block.capacity, first, total, False, narrow, block.team)
 
 
 @primitive()

@@ -3,27 +3,29 @@
 import math
 
 from fastbp import _faults as faults
-from fastbp._cpu.batch import take_all_data
+from fastbp._cpu.batch_calls import take_held_out
 from fastbp._cpu.binding import Data, bind_examples, length_of
-from fastbp._cpu.job import (
-    CYCLES_PER_NEW_THREAD,
-    CYCLES_PER_WAITING_THREAD,
-    DIFFERENTIATE,
-    EVALUATE,
-    Job,
-    ask_for_team,
-    cycles,
-    release,
-    reserve,
+from fastbp._cpu.cutting import choose_threads, update_cycles
+from fastbp._cpu.job import Job
+from fastbp._cpu.learner import (
+    SLIDING,
+    WHOLE,
+    WINDOWS,
+    Learner,
+    Progress,
+    claim,
+    forget_stream,
+    refuse_plainly,
+    unclaim,
 )
-from fastbp._cpu.learner import SLIDING, WHOLE, WINDOWS, Learner, Progress, claim, refuse_plainly, unclaim
-from fastbp._cpu.optimize import copy_learnt
-from fastbp._cpu.scan import check_state, check_values, scan
+from fastbp._cpu.optimize import back_up, copy_learnt
+from fastbp._cpu.scan import check_state, scan
 from fastbp._cpu.schedule import windows_in
+from fastbp._cpu.scratch import grow, release, reserve
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import NULL, Doubles, Record, Ref
-from fastbp._native.system import address, allocate, as_doubles, copy_bytes, free, size_of, smaller
+from fastbp._native.system import as_doubles, copy_bytes, size_of, smaller
 
 STOP_REASONS = (None, "epochs", "target_loss", "patience", "converged", "diverged")
 GOING_ON, EPOCHS, TARGET_LOSS, PATIENCE, CONVERGED, DIVERGED = range(len(STOP_REASONS))
@@ -48,10 +50,13 @@ class Run(Record):
     judge: Job  # evaluates the validation data
     items: int  # samples, sequences or windows in an epoch
     batch_size: int
+    update_cycles: float
     epoch_cycles: float
     weight_factor: float  # what scanning the data found; if it is known, the data is not scanned again
+    was_checked: int  # so the validation data is not scanned again either
+    is_skimmed: int  # the first epoch has yet to show that the data is sound; as an order, that it may
+    was_as_built: int
     # The slice in hand.
-    python_closes_epochs: int  # because the validation data is on a GPU, or is worth threads of its own
     pause_at: float  # by the clock
     work: float  # cycles done in it, roughly
     epochs_wanted: int  # before the next pause
@@ -88,8 +93,9 @@ def _needs_order(run: Run) -> bool:
 
 @kernel
 def open_run(run: Run, call: Call) -> int:
-    """Reserve memory for data that is bound, and for as many threads as `run.job.threads` says, or else ask."""
+    """Reserve memory for data that is bound."""
     learner, job, data, model = run.learner, run.job, run.orders.data, run.learner.model
+    is_sliding = learner.truncation == SLIDING and data.longest > learner.length
     run.items = data.sequences if model.state_size else data.total
     longest = data.longest if model.state_size else 1
     if learner.truncation != WHOLE:
@@ -103,69 +109,82 @@ def open_run(run: Run, call: Call) -> int:
 
     job.model, job.data, job.goal, job.loss = model, data, learner.goal, learner.loss
     job.row_cycles, job.row_threads = learner.job.row_cycles, learner.job.row_threads
+    job.backup_size = learner.job.backup_size
     run.batch_size, run.best_loss = smaller(learner.batch_size, run.items), math.inf
     run.stop_reason = GOING_ON if run.orders.epochs else EPOCHS
     most_rows = 2.0**62 if learner.truncation == WINDOWS else float(data.total)  # windows may overlap
     rows = int(smaller(float(run.batch_size) * longest, most_rows))
-    run.epoch_cycles = cycles(model, data.total, DIFFERENTIATE) + data.total * job.row_cycles
-    code = ask_for_team(call, job, run.batch_size, longest, rows, CYCLES_PER_WAITING_THREAD)
+    run.update_cycles = update_cycles(job, rows)
+    run.epoch_cycles = run.update_cycles * data.total / rows * (longest / learner.stride if is_sliding else 1.0)
+    code = choose_threads(call, job, run.batch_size, longest, rows)
     if not code:
-        code = reserve(call, job, run.batch_size, longest, rows, job.threads)
+        code = reserve(call, job, run.batch_size, longest, rows, job.wanted_threads)
     if code:
         return code
     order_size = 8 * run.items if _needs_order(run) else 0
     best_size = learner.learnt_size if run.orders.patience else 0
-    job.order = allocate(order_size) if 0 < order_size <= model.memory_limit else NULL
-    run.best = allocate(best_size) if best_size else 0
-    if (order_size and not job.order) or (best_size and not run.best):
-        return refuse_plainly(call, faults.TOO_LARGE, (order_size + best_size) // 10**6)
-    return faults.OK
+    code = grow(call, job, job.rooms.order, order_size)
+    if not code:
+        code = grow(call, job, job.rooms.best, best_size)
+    if not code:
+        job.order, run.best = job.rooms.order.start if order_size else NULL, job.rooms.best.start if best_size else 0
+    return code
+
+
+@kernel
+def _scan(run: Run, call: Call, skims: bool) -> int:
+    learner = run.learner
+    window = learner.length if learner.truncation == SLIDING else 0
+    code = scan(learner.model, call, run.orders.data, learner.loss, learner.washout, window, learner.stride, skims)
+    return code if code or call.value else refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
 
 
 @kernel
 def begin_run(run: Run, call: Call) -> int:
     """Takes x, y, sample_weight and initial_state. Whatever it returns, `end_run` must follow."""
     learner, data, model = run.learner, run.orders.data, run.learner.model
+    run.was_checked, run.was_as_built = run.weight_factor != 0.0, model.as_built
+    if run.was_checked or learner.iterate or learner.truncation == WINDOWS or not run.orders.epochs:
+        run.is_skimmed = 0
     code = bind_examples(model, call, data, learner.loss, faults.INITIAL_STATE)
     if not code:
         code = open_run(run, call)
-    if code or run.weight_factor:
+    if code or run.was_checked:
         data.weight_factor = run.weight_factor
         return code
     code = check_state(model, call, data, faults.INITIAL_STATE)
     if not code:
-        window = learner.length if learner.truncation == SLIDING else 0
-        code = scan(model, call, data, learner.loss, learner.washout, window, learner.stride)
-    if not code and not call.value:
-        return refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
+        code = _scan(run, call, run.is_skimmed != 0)
     run.weight_factor = data.weight_factor
     return code
 
 
 @kernel
-def open_validation(run: Run, call: Call) -> int:
-    """Reserve memory for validation data that is bound, unless it is worth threads of its own."""
-    learner, judge, data, model = run.learner, run.judge, run.orders.validation, run.learner.model
-    judge.model, judge.data, judge.goal, judge.loss = model, data, EVALUATE, learner.loss
-    items, longest = (data.sequences, data.longest) if model.state_size else (data.total, 1)
-    code = ask_for_team(call, judge, items, longest, data.total, CYCLES_PER_NEW_THREAD)
-    if not code:
-        code = reserve(call, judge, items, longest, data.total, 1)
-    if not code:
-        take_all_data(judge, learner.washout)
+def vouch_for_data(run: Run, call: Call, is_proven: bool) -> int:
+    """Finish with data that was only skimmed. If it is bad, go back to where the run began."""
+    learner, run.is_skimmed = run.learner, 0
+    code = faults.OK if is_proven else _scan(run, call, False)
+    if code:
+        undo_epoch(run)
+        learner.model.as_built = run.was_as_built
+    else:
+        forget_stream(learner)
     return code
+
+
+@inline
+def undo_epoch(run: Run) -> None:
+    learner = run.learner
+    if learner.iterate or learner.progress.updates != run.at_start.updates:  # or there is no backup, and no need
+        back_up(learner, run.job, True)
+    copy_bytes(run.at_start, learner.progress, size_of(Progress))
 
 
 @kernel
 def add_validation(run: Run, call: Call) -> int:
     """Takes what `begin_run` does."""
-    learner, data = run.learner, run.orders.validation
-    code = bind_examples(learner.model, call, data, learner.loss, faults.INITIAL_STATE)
-    if not code:
-        code = check_values(learner.model, call, data, learner.loss, learner.washout, faults.INITIAL_STATE)
-    if not code and not call.value:
-        code = refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
-    return code if code else open_validation(run, call)
+    run.judge.data = run.orders.validation
+    return take_held_out(run.learner, call, run.judge, True, run.was_checked != 0)
 
 
 @inline
@@ -201,13 +220,17 @@ def close_epoch_for_python(run: Run, call: Call) -> int:
 
 
 @kernel
-def end_run(run: Run, call: Call) -> int:
-    """Go back to the best epoch, if one was kept, and give up the run's memory and its claim."""
+def close_run(run: Run) -> None:
+    """Go back to the best epoch, if one was kept, and give up the claim."""
     if run.best and run.best_loss < math.inf:
         _copy_best(run, True)
-    free(run.best)
-    free(address(run.job.order))
     unclaim(run.learner.model, run.claimed)
-    run.best, run.job.order, run.claimed = 0, NULL, 0
+    run.best, run.claimed = 0, 0
+
+
+@kernel
+def end_run(run: Run, call: Call) -> int:
+    if run.learner:
+        close_run(run)
     release(run.judge)
     return release(run.job)

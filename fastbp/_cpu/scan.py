@@ -170,19 +170,21 @@ def _weigh_steps(model: Model, call: Call, data: Data, sequence: int, scored: in
 
 
 @kernel
-def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: int, stride: int) -> int:
+def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: int, stride: int, skims: bool) -> int:
     """Sets `call.value` to the number of scored targets.
 
     Steps before `washout` are not scored, nor those before the last `stride` of the first `window`.
+    If it `skims`, it passes over the numbers that would make an update diverge if they were bad, and may count
+    missing targets. Then every batch must lead to a sound update, or else be undone and scanned in full.
     """
     x_units, y_units = to_scaled(model.input_units), to_scaled(model.output_units)
     y_fault = faults.NOT_A_PROBABILITY if is_entropy(loss) else faults.INFINITE_TARGET
-    targets, weight = 0, 0.0
+    targets, weight, skims_targets = 0, 0.0, skims and not (data.weights.kind or is_entropy(loss))
     for sequence in range(data.sequences if data.total else 0):
         length = length_of(data, sequence)
         if not length:
             continue
-        if _is_bad(
+        if not skims and _is_bad(
             _survey_rows(steps_from(data.x, sequence, 0), model.input_units, length, model.inputs), faults.NOT_FINITE
         ):
             return _find_bad(call, faults.NOT_FINITE, faults.X, data, data.x, x_units, sequence, model.inputs)
@@ -191,7 +193,9 @@ def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: 
         present = 0
         for part in range(0 if data.labels else 2):  # the unscored steps, then the scored
             start, stop = (scored, length) if part else (with_target, scored)
-            if start < stop:
+            if part and skims_targets:
+                present = (stop - start) * model.outputs
+            elif start < stop:
                 found = _survey_rows(
                     steps_from(data.y, sequence, start), model.output_units, stop - start, model.outputs
                 )
@@ -218,11 +222,6 @@ def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: 
 
 
 @inline
-def scan_whole(model: Model, call: Call, data: Data, loss: int, washout: int) -> int:
-    return scan(model, call, data, loss, washout, 0, 0)
-
-
-@inline
 def check_state(model: Model, call: Call, data: Data, argument: int) -> int:
     state = data.state
     for sequence in range(data.sequences if state.kind and model.state_size else 0):
@@ -232,11 +231,13 @@ def check_state(model: Model, call: Call, data: Data, argument: int) -> int:
 
 
 @inline
-def check_values(model: Model, call: Call, data: Data, loss: int, washout: int, state_argument: int) -> int:
+def check_values(
+    model: Model, call: Call, data: Data, loss: int, washout: int, state_argument: int, skims: bool
+) -> int:
     """Of one batch of whole sequences. Sets `call.value` to the number of scored targets."""
     code = check_state(model, call, data, state_argument)
     if not code:
-        code = scan_whole(model, call, data, loss, washout)
+        code = scan(model, call, data, loss, washout, 0, 0, skims)
     if not code and washout and washout >= data.longest:
         code = refuse(call, faults.NOTHING_TO_SCORE, faults.X, 0, 0, 0)
     return code

@@ -6,9 +6,8 @@ from fastbp import _faults as faults
 from fastbp._cpu.batch import take_all_data, use_states
 from fastbp._cpu.binding import Data, bind_vector
 from fastbp._cpu.gather import read_inputs, read_targets, write_outputs
-from fastbp._cpu.job import reserve
 from fastbp._cpu.layers import weight_gradients
-from fastbp._cpu.learner import SLIDING, Learner, claim, refuse_plainly, unclaim
+from fastbp._cpu.learner import SLIDING, Learner, claim, forget_stream, refuse_plainly, unclaim
 from fastbp._cpu.matrix import Matrix, copy
 from fastbp._cpu.optimize import learn, mean_factor, train
 from fastbp._cpu.passes import backward, is_entropy, no_steps, score
@@ -20,8 +19,9 @@ from fastbp._cpu.sample_calls import (
     open_scratch,
     store_state,
 )
-from fastbp._cpu.scan import scan_whole
+from fastbp._cpu.scan import scan
 from fastbp._cpu.schedule import advance_contexts
+from fastbp._cpu.scratch import reserve
 from fastbp._cpu.sources import Source, own_kind, read_number, steps_from
 from fastbp._cpu.workspace import Rows, one_row, view, whole_state
 from fastbp._formulas.losses import CROSS_ENTROPY
@@ -92,7 +92,7 @@ def _check_values(learner: Learner, call: Call, sample: Data, rows: Rows) -> int
         return faults.OK
     sample.batched, sample.sequences, sample.lengths, sample.longest, sample.total = 0, 1, NULL, 1, 1
     sample.weights.kind = ABSENT
-    return scan_whole(model, call, sample, learner.loss, 0)
+    return scan(model, call, sample, learner.loss, 0, 0, 0, False)
 
 
 @inline
@@ -225,12 +225,10 @@ def observe(learner: Learner, call: Call) -> int:
 
 @kernel
 def reset(learner: Learner, call: Call) -> int:
-    model, stream = learner.model, learner.stream
+    model = learner.model
     claimed = claim(model)
     if claimed < 0:
         return refuse_plainly(call, faults.BUSY, 0)
-    stream.seen = stream.pending = 0
-    clear_bytes(stream.state, model.state_size * 8)
-    clear_bytes(stream.context, model.state_size * 8)
+    forget_stream(learner)
     unclaim(model, claimed)
     return faults.OK

@@ -18,7 +18,7 @@ from fastbp._cpu.layers import (
 )
 from fastbp._cpu.matrix import copy, copy_exactly, map_vectors
 from fastbp._cpu.vector_math import VectorMath
-from fastbp._cpu.workspace import Rows, one_row, other_rows, unit_range, view, whole_state
+from fastbp._cpu.workspace import Rows, as_single, other_rows, unit_range, view, whole_state
 from fastbp._formulas.cells import Cell
 from fastbp._native.compiler import Kernel, indirect, inline, primitive
 from fastbp._native.emitter import INT, Emitter, Value
@@ -152,8 +152,8 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
             copy(whole_state(now, stage, stage.carry), whole_state(now, stage, stage.state))
         for t in range(steps.start, steps.stop):
             now, then = _rows_at(rows, steps.offsets, t), _rows_at(rows, steps.offsets, t + 1)
-            if now.total == 1 and not rows.narrow:  # constants, so that this copy of the step has no loops over rows
-                step_forward(model, stage, one_row(now.memory, now.capacity, now.first), t, steps.saves)
+            if now.total == 1 and not rows.narrow:
+                step_forward(model, stage, as_single(now), t, steps.saves)
             else:
                 step_forward(model, stage, now, t, True)
             if then.total < now.total:
@@ -166,7 +166,7 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
         for t in range(steps.stop - 1, steps.start - 1, -1):
             now = _rows_at(rows, steps.offsets, t)
             if now.total == 1 and not rows.narrow:
-                step_backward(model, mirror, stage, one_row(now.memory, now.capacity, now.first), t)
+                step_backward(model, mirror, stage, as_single(now), t)
             else:
                 step_backward(model, mirror, stage, now, t)
 

@@ -7,6 +7,7 @@ one unit of many rows and no lane is wasted. The passes and the formulas are the
 from typing import NamedTuple
 
 from fastbp._cpu.matrix import Matrix, column_range, row_range
+from fastbp._cpu.team import Team, no_team
 from fastbp._native.compiler import inline
 from fastbp._native.records import Reals
 from fastbp._native.system import padded
@@ -22,23 +23,30 @@ class Rows(NamedTuple):
     total: int
     single: bool  # one row, on its own: products take their low-latency form
     narrow: bool  # the matrices are transposed
+    team: Team  # null, unless no other rows are in hand and its threads are free to share the products
 
 
 @inline
 def one_row(memory: Reals, capacity: int, first: int) -> Rows:
-    return Rows(memory, capacity, first, 1, True, False)
+    return Rows(memory, capacity, first, 1, True, False, no_team())
+
+
+@inline
+def as_single(rows: Rows) -> Rows:
+    """The same one row, with constants that leave no loops over rows in whatever is inlined."""
+    return Rows(rows.memory, rows.capacity, rows.first, 1, True, False, rows.team)
 
 
 @inline
 def other_rows(rows: Rows, first: int, total: int) -> Rows:
     """Of the same workspace."""
-    return Rows(rows.memory, rows.capacity, first, total, False, rows.narrow)
+    return Rows(rows.memory, rows.capacity, first, total, False, rows.narrow, rows.team)
 
 
 @inline
 def laid_out(rows: Rows, narrow: bool) -> Rows:
     """The same rows, with constants that specialise whatever is inlined."""
-    return Rows(rows.memory, rows.capacity, rows.first, rows.total, False, narrow)
+    return Rows(rows.memory, rows.capacity, rows.first, rows.total, False, narrow, rows.team)
 
 
 @inline
@@ -53,7 +61,7 @@ def view(rows: Rows, buffer: Buffer) -> Matrix:
 def input_rows(model: Model, rows: Rows) -> Rows:
     """The same rows, laid out as the network's inputs are."""
     narrow = rows.narrow and not model.stages.product.reads_rows
-    return Rows(rows.memory, rows.capacity, rows.first, rows.total, rows.single, narrow)
+    return Rows(rows.memory, rows.capacity, rows.first, rows.total, rows.single, narrow, rows.team)
 
 
 @inline

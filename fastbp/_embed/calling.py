@@ -100,7 +100,7 @@ def caller(entry: str, out: int | None = None, written: tuple[int, ...] = ()) ->
             function = builder.bitcast(handle_field(builder, values[0], name), shape.as_pointer())
             return Value(builder, builder.call(function, pointers))
 
-        e.store(_field(call, offset_of(Call, "team")), e.integer(0))
+        e.store(_field(call, offset_of(Call, "threads")), Value(builder, handle_field(builder, values[0], "threads")))
         code = invoke(entry, INT, handle_field(builder, values[0], "owner"), call.ir)
         for kind, value in converted:
             context.nrt.decref(builder, kind, value)

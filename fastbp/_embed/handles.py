@@ -25,6 +25,7 @@ class Handle(Record):
     owner: int  # the Model or the Learner
     python_object: int
     network: Ref["Handle"]
+    threads: int
     fill_with_nan: int
     # A network's entries.
     step: int
@@ -41,10 +42,12 @@ class Handle(Record):
 
 
 def _handle(
-    python_object: object, owner: int, entries: dict[str, Any], precision: Precision, network: int = 0
+    python_object: object, owner: int, entries: dict[str, Any], precision: Precision, network: int = 0, threads: int = 1
 ) -> Handle:
     addresses = {name: entry.address(precision) for name, entry in entries.items()}
-    handle = Handle(owner, id(python_object), network, fill_with_nan.address(PRECISIONS["float64"]), **addresses)
+    handle = Handle(
+        owner, id(python_object), network, threads, fill_with_nan.address(PRECISIONS["float64"]), **addresses
+    )
     handle.address = address_of(handle)
     return vars(python_object).setdefault("_handle", handle)  # if two threads race, both get the same one
 
@@ -53,8 +56,8 @@ def network_handle(network: object, model: int, precision: Precision) -> Handle:
     return _handle(network, model, NETWORK_ENTRIES, precision)
 
 
-def trainer_handle(trainer: object, learner: int, network: Handle, precision: Precision) -> Handle:
-    return _handle(trainer, learner, TRAINER_ENTRIES, precision, address_of(network))
+def trainer_handle(trainer: object, learner: int, network: Handle, precision: Precision, threads: int) -> Handle:
+    return _handle(trainer, learner, TRAINER_ENTRIES, precision, address_of(network), threads)
 
 
 class HandleType(types.Type):

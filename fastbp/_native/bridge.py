@@ -7,13 +7,13 @@ structures; `_embed` fills them in from Numba's.
 
 import ctypes
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastbp._native.compiler import Kernel, indirect, inline, kernel
-from fastbp._native.records import NULL, Address, Int32, Ints, Record, address_of
+from fastbp._native.records import NULL, Int32, Ints, Record, address_of
 from fastbp._native.system import (
     as_bytes,
     as_ints,
@@ -48,7 +48,7 @@ class Array(Record):
 class Call(Record):
     """One call of an entry: what goes in, and what comes out."""
 
-    team: Address
+    threads: int  # the most that it may use; 0 for as many as there are cores
     value: float
     argument: int  # for a fault's message, with the three numbers
     first: int
@@ -76,15 +76,10 @@ def refuse(call: Call, code: int, argument: int, first: int, second: int, third:
 DESCRIBED = np.dtype([("array", np.uint8, ctypes.sizeof(Array))])
 
 
-def argument(given: np.ndarray | list[np.ndarray] | None) -> np.ndarray | None:
-    """What an entry takes in place of an array or a list of sequences."""
-    return ragged(given) if isinstance(given, list) else given
-
-
-class _Binding(Record):
+class Binding(Record):
     """A builtin's `self`: its entry, and the objects that arguments are compared with."""
 
-    entry: int
+    entry: int  # or, for the builtins of `lists`, NumPy's table of functions
     releases_gil: int
     none: int
     ndarray: int
@@ -108,12 +103,12 @@ class _NumPyArray(Record):
 
 
 _HEADER = object.__basicsize__
-_WRITEABLE = 0x400
+WRITEABLE = 0x400
 _FLOAT, _SIGNED = b"fi"
 _SWAPPED = ord(">" if sys.byteorder == "little" else "<")
 _ITEMSIZE_AT = 24  # in NumPy 2's PyArray_Descr, after the header; the kind is at 8 and the byte order at 10
 
-_to_integer = c_function("PyLong_AsLongLong")
+to_integer = c_function("PyLong_AsLongLong")
 _to_float = c_function("PyFloat_FromDouble")
 _release_gil = c_function("PyEval_SaveThread")
 _take_gil = c_function("PyEval_RestoreThread", type(None))
@@ -123,12 +118,22 @@ _set_item = c_function("PyTuple_SetItem", Int32)
 
 
 @inline
-def _describe(binding: _Binding, given: int, array: Array) -> None:
+def numpy_array(given: int) -> _NumPyArray:
+    return as_record(_NumPyArray, given + _HEADER)
+
+
+@inline
+def binding_of(self: int) -> Binding:
+    return as_record(Binding, to_integer(self))
+
+
+@inline
+def describe(binding: Binding, given: int, array: Array) -> None:
     kind, array.kind, array.starts, array.lengths = as_ints(given + _HEADER)[-1], UNREADABLE, NULL, NULL
     if given == binding.none:
         array.kind = ABSENT
     elif kind == binding.ndarray:
-        source = as_record(_NumPyArray, given + _HEADER)
+        source = numpy_array(given)
         if source.dtype == binding.described:
             copy_bytes(source.data, array, size_of(Array))
             return
@@ -139,7 +144,7 @@ def _describe(binding: _Binding, given: int, array: Array) -> None:
                 array.kind = FLOAT32 if size == 4 else FLOAT64
             elif dtype[8] == _SIGNED and size == 8:
                 array.kind = INT64
-        array.address, array.ndim, array.writable = source.data, source.ndim & 0xFF, source.flags & _WRITEABLE
+        array.address, array.ndim, array.writable = source.data, source.ndim & 0xFF, source.flags & WRITEABLE
         for axis in range(array.ndim if array.ndim < 3 else 3):
             array.axes[axis].size, array.axes[axis].stride = source.shape[axis], source.strides[axis]
     else:  # these scalars keep their number right after the header
@@ -151,36 +156,12 @@ def _describe(binding: _Binding, given: int, array: Array) -> None:
 
 
 @kernel
-def _list_sequences(array: Array) -> int:
-    """Replace each `id` among the starts with that array's data."""
-    for index in range(array.axes.size):
-        source = as_record(_NumPyArray, array.starts[index] + _HEADER)
-        array.starts[index], array.lengths[index] = source.data, source.shape[0]
-        array.writable &= source.flags
-    return 0
-
-
-def ragged(sequences: Sequence[np.ndarray]) -> np.ndarray:
-    """One argument for C-contiguous arrays of floats that differ only in length."""
-    first, count = sequences[0], len(sequences)
-    columns = first.shape[1] if first.ndim == 2 else 1
-    table = np.empty(2 * count, np.int64)
-    table[:count], start = np.fromiter(map(id, sequences), np.int64, count), address_of(table)
-    array = Array(FLOAT32 if first.dtype == np.float32 else FLOAT64, _WRITEABLE, 0, start, start + 8 * count)
-    array.ndim, array.axes = first.ndim + 1, Axis(count, 0)
-    array.second_axis, array.third_axis = Axis(0, columns * first.itemsize), Axis(columns, first.itemsize)
-    array.kept_alive = (table, sequences)
-    _list_sequences.callable(PRECISIONS["float64"])(address_of(array))
-    return np.frombuffer(memoryview(array), DESCRIBED)
-
-
-@kernel
 def _bridge(self: int, arguments: Ints, count: int) -> int:
-    """`builtin(owner, team, *arrays)` returns the call's value, or a tuple of a fault's code and numbers."""
-    binding, call = as_record(_Binding, _to_integer(self)), unset(Call)
-    owner, call.team, call.value = _to_integer(arguments[0]), _to_integer(arguments[1]), 0.0
+    """`builtin(owner, threads, *arrays)` returns the call's value, or a tuple of a fault's code and numbers."""
+    binding, call = binding_of(self), unset(Call)
+    owner, call.threads, call.value = to_integer(arguments[0]), to_integer(arguments[1]), 0.0
     for index in range(count - 2):
-        _describe(binding, arguments[index + 2], call.arrays[index])
+        describe(binding, arguments[index + 2], call.arrays[index])
     thread = _release_gil() if binding.releases_gil else 0
     code = enter(binding.entry, owner, call)
     if thread:
@@ -211,9 +192,13 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 _kept_alive: list[Any] = []
 
 
-def builtin(entry: Kernel[Any, int], precision: Precision, releases_gil: bool) -> Callable[..., Any]:
+def new_builtin(function: Kernel[Any, int], entry: int, releases_gil: bool = False) -> Callable[..., Any]:
     compared = map(id, (None, np.ndarray, float, np.float64, np.float32, np.int64, DESCRIBED))
-    binding = _Binding(entry.address(precision), releases_gil, *compared)
-    definition = _MethodDefinition(b"fastbp", _bridge.address(PRECISIONS["float64"]), _METH_FASTCALL, None)
+    binding = Binding(entry, releases_gil, *compared)
+    definition = _MethodDefinition(b"fastbp", function.address(PRECISIONS["float64"]), _METH_FASTCALL, None)
     _kept_alive.append((binding, definition))
     return _new_builtin(address_of(definition), address_of(binding), None)
+
+
+def builtin(entry: Kernel[Any, int], precision: Precision, releases_gil: bool) -> Callable[..., Any]:
+    return new_builtin(_bridge, entry.address(precision), releases_gil)

@@ -110,6 +110,11 @@ def atomic_add(e: Emitter, word: Value, amount: Value) -> Value:
 
 
 @primitive(int)
+def atomic_swap(e: Emitter, word: Value, new: Value) -> Value:
+    return word.wrap(e.builder.atomic_rmw("xchg", word.cast(INT.as_pointer()).ir, new.ir, "acq_rel"))
+
+
+@primitive(int)
 def compare_and_swap(e: Emitter, word: Value, expected: Value, new: Value) -> Value:
     """Returns what the word held."""
     pair = e.builder.cmpxchg(word.cast(INT.as_pointer()).ir, expected.ir, new.ir, "acq_rel", "acquire")

@@ -10,7 +10,7 @@ from fastbp._faults import DivergenceError
 from fastbp._fitting import Fit
 from fastbp._history import History
 from fastbp._machine import usable_cores
-from fastbp._population.queue import run_queues
+from fastbp._population.queue import LONGEST_UPDATE_CYCLES, run_queues
 from fastbp._population.workers import OnProgress, run_workers
 from fastbp._trainer import Trainer
 
@@ -50,7 +50,9 @@ def _run_on_gpu(trainers: list[Trainer], twins: list[Fit], threads: int | None, 
 def _run_on_cores(trainers: list[Trainer], twins: list[Fit], threads: int | None, show: OnProgress) -> list[History]:
     cores, options = threads or usable_cores(), twins[0].options
     workers = min(cores, len(trainers))
-    if options.callback is None and options.max_seconds in (None, math.inf) and cores // workers == 1:
+    needs_python = options.callback is not None or options.max_seconds not in (None, math.inf)
+    are_brief = workers == 1 or all(twin.epochs.record.update_cycles < LONGEST_UPDATE_CYCLES for twin in set(twins))
+    if are_brief and cores // workers == 1 and not needs_python:
         return run_queues(trainers, twins, workers, show)
     fits = [*map(Fit.for_trainer, twins, trainers)]
     waiting = [None] * workers + sorted(fits[::-1], key=lambda fit: fit.epochs.cost)  # the longest first, for balance

@@ -4,9 +4,10 @@ import math
 
 from fastbp import _faults as faults
 from fastbp._cpu.batch import run_blocks
-from fastbp._cpu.job import Job, reserve_extra
+from fastbp._cpu.job import Job
 from fastbp._cpu.learner import Learner, count_update, refuse_plainly
 from fastbp._cpu.optimize import back_up, mean_factor
+from fastbp._cpu.scratch import grow
 from fastbp._cpu.second_order.algebra import Multiplication, combine, dot, multiply_shared
 from fastbp._cpu.second_order.linearise import Probe, begin_sequence, lay_out, linearise, residual_of, take, weight_of
 from fastbp._cpu.team import Team
@@ -100,10 +101,10 @@ def _filter(learner: Learner, job: Job, work: Work, sample: int) -> bool:
 @kernel
 def iterate(learner: Learner, job: Job, call: Call, undoable: bool) -> int:
     work = local(Work)
-    code = reserve_extra(call, job, _lay_out(work, job, learner.row_stride, 0))
+    code = grow(call, job, job.rooms.extra, _lay_out(work, job, learner.row_stride, 0))
     if code:
         return code
-    _lay_out(work, job, learner.row_stride, job.extra)
+    _lay_out(work, job, learner.row_stride, job.rooms.extra.start)
     run_blocks(job)
     call.value = 0.0
     if job.weight_sum == 0.0:
@@ -114,12 +115,12 @@ def iterate(learner: Learner, job: Job, call: Call, undoable: bool) -> int:
 
     needs_backup = undoable and job.count > 1
     if needs_backup:
-        back_up(learner, False)
+        back_up(learner, job, False)
     begin_sequence(job, work.probe, 0)
     for place in range(job.first, job.first + job.count):
         if not _filter(learner, job, work, job.order[place] if job.order else place):
             if needs_backup:
-                back_up(learner, True)
+                back_up(learner, job, True)
             return refuse_plainly(call, faults.DIVERGED, learner.progress.updates + 1)
     count_update(learner)
     return faults.OK

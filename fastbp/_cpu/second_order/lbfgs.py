@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from fastbp import _faults as faults
 from fastbp._cpu.batch import run_blocks
-from fastbp._cpu.job import Job, reserve_extra
+from fastbp._cpu.job import Job
 from fastbp._cpu.learner import Learner, count_update, refuse_plainly
 from fastbp._cpu.optimize import finish_gradient, mean_factor
+from fastbp._cpu.scratch import grow
 from fastbp._cpu.second_order.algebra import combine, dot
 from fastbp._native.bridge import ABSENT, Call
 from fastbp._native.compiler import inline, kernel
@@ -131,7 +132,7 @@ def _remember(learner: Learner, job: Job, line: Line, pairs: int) -> None:
 @kernel
 def iterate(learner: Learner, job: Job, call: Call, undoable: bool) -> int:
     model, size = job.model, job.model.size * itemsize()
-    code = reserve_extra(call, job, 3 * size + 8 * learner.moment_count)
+    code = grow(call, job, job.rooms.extra, 3 * size + 8 * learner.moment_count)
     if code:
         return code
     if not job.is_evaluated:
@@ -142,12 +143,13 @@ def iterate(learner: Learner, job: Job, call: Call, undoable: bool) -> int:
     if not is_finite(call.value):
         return refuse_plainly(call, faults.DIVERGED, learner.progress.updates + 1)
 
-    line = Line(as_reals(job.extra), as_reals(job.extra + size), as_reals(job.extra + 2 * size))
+    scratch = job.rooms.extra.start
+    line = Line(as_reals(scratch), as_reals(scratch + size), as_reals(scratch + 2 * size))
     copy_bytes(model.weights, line.start, size)
     copy_bytes(job.gradient, line.gradient, size)
     pairs = learner.progress.pairs
     while True:
-        distance = _find_direction(learner, line, pairs, as_doubles(job.extra + 3 * size))
+        distance = _find_direction(learner, line, pairs, as_doubles(scratch + 3 * size))
         if _search(learner, job, line, call.value, distance):
             _remember(learner, job, line, pairs)
             count_update(learner)

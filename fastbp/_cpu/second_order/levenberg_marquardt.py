@@ -6,11 +6,12 @@ from typing import Any
 from fastbp import _faults as faults
 from fastbp._cpu.batch import run_blocks
 from fastbp._cpu.binding import length_of
-from fastbp._cpu.job import Job, reserve_extra
+from fastbp._cpu.job import Job
 from fastbp._cpu.learner import Learner, count_update, refuse_plainly
 from fastbp._cpu.matmul import multiply_panel
 from fastbp._cpu.matrix import Matrix
 from fastbp._cpu.optimize import mean_factor
+from fastbp._cpu.scratch import grow
 from fastbp._cpu.second_order.algebra import SHARED_WORK, combine, solve
 from fastbp._cpu.second_order.linearise import (
     Probe,
@@ -196,10 +197,10 @@ def _search(learner: Learner, work: Work, before: float) -> bool:
 @kernel
 def iterate(learner: Learner, job: Job, call: Call, undoable: bool) -> int:
     work = local(Work)
-    code = reserve_extra(call, job, _lay_out(work, job, learner.row_stride, 0))
+    code = grow(call, job, job.rooms.extra, _lay_out(work, job, learner.row_stride, 0))
     if code:
         return code
-    _lay_out(work, job, learner.row_stride, job.extra)
+    _lay_out(work, job, learner.row_stride, job.rooms.extra.start)
     if not job.is_evaluated:
         run_blocks(job)
         job.state_out.kind = ABSENT

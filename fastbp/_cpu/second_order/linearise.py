@@ -13,6 +13,7 @@ from fastbp._cpu.matmul import multiply_panel
 from fastbp._cpu.matrix import fill
 from fastbp._cpu.passes import backward_rows, clear_carries, forward_rows
 from fastbp._cpu.sources import Picks, Source, locate, own_kind, read_number, steps_from
+from fastbp._cpu.team import no_team
 from fastbp._cpu.time_loop import Steps
 from fastbp._cpu.workspace import Rows, view
 from fastbp._formulas.losses import GIVEN
@@ -77,7 +78,7 @@ def begin_sequence(job: Job, probe: Probe, sequence: int) -> None:
 
 @inline
 def _rows(probe: Probe, first: int, total: int, single: bool) -> Rows:
-    return Rows(probe.memory, 2 * probe.count, first, total, single, False)
+    return Rows(probe.memory, 2 * probe.count, first, total, single, False, no_team())
 
 
 @inline
