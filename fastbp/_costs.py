@@ -71,7 +71,7 @@ def narrow_cost(
         by_row += vectors * (10.5 if training else 1.5)
         narrow += (9 if training else 3) * outputs / lanes
         if reads_rows:
-            narrow += 3 + (as_row - as_column) * inputs
+            narrow, per_block = narrow + 3 + (as_row - as_column) * inputs, per_block - 50
             narrow += outputs * (product * math.ceil(inputs / lanes) + _LANE_SUM_OF_MANY)
         else:
             narrow += product * inputs * outputs / lanes

@@ -72,7 +72,7 @@ class Network:
 
     @functools.cached_property
     def _handle(self) -> Handle:
-        return network_handle(self, self._address, self._entries.precision)
+        return network_handle(self, self._address, self._entries)
 
     @property
     def inputs(self) -> int:
@@ -210,7 +210,7 @@ class Network:
 
     def c_function(self) -> CFunction:
         """`step` as `void (*)(void *context, const double *x, double *out, double *state)`."""
-        return CFunction(self, self._address, self._entries.precision)
+        return CFunction(self, self._address, self._entries)
 
     def _contents(self) -> _storage.Contents:
         header = {"inputs": self.inputs, "layers": self._layers, "readout": self._readout, "dtype": self._dtype.name}

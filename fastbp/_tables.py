@@ -53,6 +53,7 @@ class Stage(Record):
     gates: Gates
     unfold: int  # the kernels that run its cell over time; 0 in a dense layer
     fold: int
+    lone_step: int  # and for one step forward of one sequence
     hidden: Product
     hidden_column: int  # the first of the sums that the state feeds
     state: Buffer  # before each step

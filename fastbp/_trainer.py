@@ -80,7 +80,7 @@ class Trainer:
             raise TypeError('a trainer with device="cuda" cannot be used inside @njit; use one with device="cpu"')
         self._learning.open_stream()
         threads = self.threads or usable_cores()
-        return trainer_handle(self, self._address, self.network._handle, self._entries.precision, threads)
+        return trainer_handle(self, self._address, self.network._handle, self._entries, threads)
 
     @property
     def network(self) -> Network:

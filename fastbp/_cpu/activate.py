@@ -31,7 +31,7 @@ def _softmax(e: Emitter, gain: Value, sums: Any, outputs: Any) -> None:
             with e.loop(0, s.columns, e.lanes) as column:
                 inside = e.first_lanes(s.columns - column)
                 highest.value = e.maximum(highest.value, e.where(inside, e.load(s.data + column), highest.value))
-            e.store(tops + row, e.reduce(highest.value, e.maximum))
+            e.store(tops + row, e.reduce(highest.value, e.maximum, s.columns))
 
         gathered = Variable(e.vector(1))
         with e.loop(0, count) as row:

@@ -18,7 +18,7 @@ from fastbp._cpu.job import DIFFERENTIATE, PREDICT, Job, add_scores, first_spare
 from fastbp._cpu.layers import mirror_piece
 from fastbp._cpu.matrix import Matrix, map_vectors
 from fastbp._cpu.sources import Source, locate, read_number, write_number
-from fastbp._cpu.team import no_team, share, share_range
+from fastbp._cpu.team import no_team, run_task, share, share_range
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.emitter import Emitter
 from fastbp._native.records import NULL, Reals
@@ -78,17 +78,19 @@ def _first_pieces(job: Job) -> int:
     return product.columns // panel() * pieces_of(product.rows, PIECE_ROWS) if is_even else 0
 
 
+@inline
+def _block_kernel(job: Job) -> int:
+    return job.model.run_sequence_block if job.model.state_size else _DENSE()
+
+
 @kernel
-def run_blocks(job: Job) -> None:
-    job.loss_sum = job.weight_sum = job.targets = 0.0
-    blocks, job.first_block = 1 if job.count <= job.block_size else pieces_of(job.count, job.block_size), 0
-    is_dense = not job.model.state_size
-    job.is_narrow = is_dense and job.may_be_narrow != 0 and narrow_pays(job, job.count, padded(job.count), blocks)
-    job.mirror, job.first_pieces = NULL, _first_pieces(job)
-    if job.goal == DIFFERENTIATE and job.model.mirror_size and not job.is_narrow and _has_many_rows(job):
-        job.mirror = job.mirror_room
-        share_pieces(job, _MIRROR(), address(job))
-    run_block = _DENSE() if is_dense else job.model.run_sequence_block
+def _make_mirror(job: Job) -> None:
+    job.mirror = job.mirror_room
+    share_pieces(job, _MIRROR(), address(job))
+
+
+@kernel
+def _run_waves(job: Job, blocks: int) -> None:
     while job.first_block < blocks and job.count:
         tasks = smaller(job.wave, blocks - job.first_block)
         is_lone = (parts_of_block(job) if job.cooperative else tasks) == 1
@@ -102,12 +104,28 @@ def run_blocks(job: Job) -> None:
             if not job.defers_gradient:
                 share_pieces(job, _PIECE(), address(job))
         else:
-            share(job.team, run_block, address(job), tasks, True)
+            share(job.team, _block_kernel(job), address(job), tasks, True)
             if job.goal != PREDICT:
                 add_scores(job, tasks)
             if job.goal == DIFFERENTIATE and tasks > first_spare(job):
                 share_pieces(job, _ADD_SPARES(), address(job))
         job.first_block += tasks
+
+
+@kernel
+def run_blocks(job: Job) -> None:
+    job.loss_sum = job.weight_sum = job.targets = 0.0
+    blocks, job.first_block = 1 if job.count <= job.block_size else pieces_of(job.count, job.block_size), 0
+    may_be_narrow = job.may_be_narrow != 0 and not job.model.state_size
+    job.is_narrow = may_be_narrow and narrow_pays(job, job.count, padded(job.count), blocks)
+    job.mirror, job.idle_team, job.first_pieces = NULL, NULL, _first_pieces(job)
+    if job.goal == DIFFERENTIATE and job.model.mirror_size and not job.is_narrow and _has_many_rows(job):
+        _make_mirror(job)
+    if blocks > 1 or job.team or job.cooperative:
+        _run_waves(job, blocks)
+    elif job.count:  # what that would do, without the cost of finding it out
+        run_task(_block_kernel(job), address(job), 0, 0)
+        add_scores(job, 0 if job.goal == PREDICT else 1)
 
 
 @inline

@@ -1,12 +1,12 @@
 """Checks the shapes of a call's arrays, from Python or from `@njit`, and describes them as sources."""
 
 from fastbp import _faults as faults
-from fastbp._cpu.sources import Source, number_size
+from fastbp._cpu.sources import Picks, Source, number_size
 from fastbp._formulas.losses import CROSS_ENTROPY
 from fastbp._native.bridge import ABSENT, FLOAT32, FLOAT64, UNREADABLE, Array, Call, refuse
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Ints, Record
-from fastbp._native.system import larger, smaller
+from fastbp._native.system import as_ints, larger, smaller
 from fastbp._tables import Model
 
 
@@ -53,16 +53,30 @@ def attach(array: Array, source: Source, has_sequences: int, has_steps: int) -> 
     return array.axes[leading].size if array.ndim > leading else 1
 
 
-@inline
-def bind_vector(call: Call, argument: int, array: Array, source: Source, size: int, written: bool) -> int:
-    """One sample's numbers. A lone number may come without an axis."""
+@kernel
+def _check_unusual_vector(call: Call, argument: int, array: Array, size: int, written: bool) -> int:
     code = check_kind(call, argument, array, written)
     if code:
         return code
     if array.ndim > 1 or (array.ndim == 0 and size != 1):
         return refuse(call, faults.NOT_A_VECTOR, argument, array.ndim, size, 0)
-    count = attach(array, source, 0, 0)
+    count = array.axes.size if array.ndim else 1
     return faults.OK if count == size else refuse(call, faults.WRONG_LENGTH, argument, count, size, 0)
+
+
+@inline
+def check_vector(call: Call, argument: int, array: Array, size: int, written: bool) -> int:
+    """One sample's numbers. A lone number may come without an axis."""
+    is_float = array.kind == FLOAT32 or array.kind == FLOAT64
+    if is_float and array.ndim == 1 and array.axes.size == size and (not written or array.writable):
+        return faults.OK
+    return _check_unusual_vector(call, argument, array, size, written)
+
+
+@inline
+def vector_in(array: Array) -> Picks:
+    """Of an array that `check_vector` passed. A lone number's stride is not set, but is only ever multiplied by 0."""
+    return Picks(array.kind, array.address, 0, as_ints(0), array.axes.stride)
 
 
 @kernel

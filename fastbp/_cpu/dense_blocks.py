@@ -6,7 +6,7 @@ from fastbp._cpu.job import DIFFERENTIATE, PREDICT, Job, gradient_of, put_partia
 from fastbp._cpu.layers import piece_gradient, weight_gradients
 from fastbp._cpu.matmul import multiply
 from fastbp._cpu.matrix import Matrix, Panels, column_range, repeated
-from fastbp._cpu.passes import backward, backward_rows, forward, forward_rows, no_steps, score
+from fastbp._cpu.passes import backward, backward_rows, forward_one, forward_rows, no_steps, score
 from fastbp._cpu.sources import CACHED_NUMBERS, Picks, Source, own_kind, prefetch_rows, row_size
 from fastbp._cpu.team import no_team
 from fastbp._cpu.workspace import Rows, input_rows, other_rows, view
@@ -74,7 +74,7 @@ def _gather(job: Job, rows: Rows, first: int) -> Matrix:
     else:
         x = read_inputs(model, picks, data.is_scaled, rows)
     if job.goal != PREDICT:
-        read_targets(model, data, _samples(job, data.y, first), job.loss, rows)
+        read_targets(model, _samples(job, data.y, first), job.loss, data.labels, data.is_scaled, rows)
         if data.weights.kind:
             read_weights(model, data, _samples(job, data.weights, first), rows)
     _prefetch_following(job, rows, first)
@@ -86,7 +86,7 @@ def differentiate_sample(job: Job) -> None:
     """A batch of one. Everything is inlined, so no loop over rows is left."""
     model, rows = job.model, Rows(as_reals(job.workspaces), 1, 0, 1, True, False, job.team)
     _gather(job, rows, 0)
-    forward(model, rows, no_steps())
+    forward_one(model, rows, False, False)
     job.loss_sum, job.weight_sum, job.targets = score(model, rows, _weights(job, rows), job.loss, True)
     backward(model, model.whole, as_reals(0), rows, no_steps(), job.loss, False)
     if not job.defers_gradient:

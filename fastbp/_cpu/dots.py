@@ -1,6 +1,6 @@
 """Products with a transposed matrix, by dot products. They may read, and ignore, a few rows beyond it."""
 
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 from fastbp._cpu.matrix import Matrix, Panels, row_range
@@ -88,11 +88,14 @@ def _by_group(kernels: list[Kernel[Any, None]]) -> Any:
     @primitive()
     def call(e: Emitter, count: Value, *arguments: Any) -> None:
         """Call the kernel for the smallest group that holds `count` columns, or else for the largest."""
-        powers, power = range(min(e.lanes.bit_length(), len(kernels))), e.integer(0)
-        for lower in powers[:-1]:
-            power += count > 1 << lower
-        for option in e.cases(power, powers):
-            kernels[option].call(e, *arguments)
+        *smaller_groups, largest = kernels[: e.lanes.bit_length()]
+        with ExitStack() as otherwise:
+            for power, own in enumerate(smaller_groups):
+                fits, does_not = otherwise.enter_context(e.builder.if_else((count <= 1 << power).ir))
+                with fits:
+                    own.call(e, *arguments)
+                otherwise.enter_context(does_not)
+            largest.call(e, *arguments)
 
     return call
 
@@ -101,17 +104,22 @@ _dot_rows = _by_group([_rows_kernel(1 << power) for power in range(TILE_COLUMNS.
 _dot_row = _by_group([_row_kernel(1 << power) for power in range(5)])
 
 
+@kernel
+def _dot_many(x: Reals, w: Matrix, start: Reals, out: Reals) -> None:
+    for first in range(0, w.rows, lanes()):
+        _dot_row(w.rows - first, x, w, first, start, out)
+
+
 @inline
 def _multiply_row(x: Reals, w: Matrix, start: Reals, out: Reals) -> None:
-    first = 0
-    while first < w.rows:
-        _dot_row(w.rows - first, x, w, first, start, out)
-        first += lanes()
+    if w.rows <= lanes():
+        _dot_row(w.rows, x, w, 0, start, out)
+    else:
+        _dot_many(x, w, start, out)
 
 
-@inline
-def multiply_by_rows_of(x: Matrix, w: Matrix, start: Matrix, out: Matrix) -> None:
-    """out = start + x · wᵀ."""
+@kernel
+def _multiply_rows(x: Matrix, w: Matrix, start: Matrix, out: Matrix) -> None:
     tiled, whole = row_range(x, 0, x.rows & -TILE_ROWS), w.rows & -smaller(TILE_COLUMNS, lanes())
     if tiled.rows and whole:
         _dot_rows(whole, tiled, w, 0, whole, start, out)
@@ -119,6 +127,15 @@ def multiply_by_rows_of(x: Matrix, w: Matrix, start: Matrix, out: Matrix) -> Non
         _dot_rows(w.rows - whole, tiled, w, whole, w.rows, start, out)
     for row in range(tiled.rows, x.rows):
         _multiply_row(x.data + row * x.stride, w, start.data + row * start.stride, out.data + row * out.stride)
+
+
+@inline
+def multiply_by_rows_of(x: Matrix, w: Matrix, start: Matrix, out: Matrix) -> None:
+    """out = start + x · wᵀ."""
+    if x.rows == 1:
+        _multiply_row(x.data, w, start.data, out.data)
+    else:
+        _multiply_rows(x, w, start, out)
 
 
 @inline

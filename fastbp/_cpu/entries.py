@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from fastbp import _faults
 from fastbp._cpu import batch_calls, epochs, parameters, queue, runs, sample_calls, stream
@@ -18,18 +18,19 @@ from fastbp._plan import Plan
 from fastbp._tables import Model
 
 _RECOUNT_SECONDS = 0.02  # counting the cores costs as much as a small call
-NETWORK_ENTRIES: dict[str, Kernel[Any, int]] = {
-    "step": sample_calls.step,
+_Entry: TypeAlias = Kernel[Any, int] | Callable[[bool], Kernel[Any, int]]  # or one for each value of `is_recurrent`
+NETWORK_ENTRIES: dict[str, _Entry] = {
+    "step": sample_calls.step_for,
     "jacobian": sample_calls.jacobian,
     "predict": batch_calls.predict,
     "backward": batch_calls.backward,
     "get_parameters": parameters.get_parameters,
     "set_parameters": parameters.set_parameters,
 }
-TRAINER_ENTRIES: dict[str, Kernel[Any, int]] = {
+TRAINER_ENTRIES: dict[str, _Entry] = {
     "train_on_batch": batch_calls.train_on_batch,
     "apply": batch_calls.apply,
-    "observe": stream.observe,
+    "observe": stream.observe_for,
     "reset": stream.reset,
 }
 _ENTRIES = {
@@ -52,13 +53,17 @@ _KEEP_GIL = {"step", "jacobian", "observe", "reset", "claim_run", "begin_run", "
 class Entries:
     """Has each entry as a builtin, `entry(owner, threads, *arrays)`."""
 
-    def __init__(self, precision: Precision) -> None:
-        self.precision = precision
+    def __init__(self, precision: Precision, is_recurrent: bool) -> None:
+        self.precision, self.is_recurrent = precision, is_recurrent
+
+    def kernel(self, name: str) -> Kernel[Any, int]:
+        entry = _ENTRIES[name]
+        return entry if isinstance(entry, Kernel) else entry(self.is_recurrent)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in _ENTRIES:
             raise AttributeError(name)
-        setattr(self, name, builtin(_ENTRIES[name], self.precision, releases_gil=name not in _KEEP_GIL))
+        setattr(self, name, builtin(self.kernel(name), self.precision, releases_gil=name not in _KEEP_GIL))
         return getattr(self, name)
 
 
@@ -71,12 +76,12 @@ def entries_for(plan: Plan, model: Model) -> Entries:
         for stage, cell in zip(plan.stages, plan.cells, strict=False):
             if cell is not None:
                 kernels = cell_kernels(cell, stage.inner_count > 0)
-                stage.unfold, stage.fold = (one.address(plan.precision) for one in kernels)
+                stage.unfold, stage.fold, stage.lone_step = (one.address(plan.precision) for one in kernels)
         plan.linked = True
     model.pool = address_of(POOL)
     if model.state_size:  # by address, so that a dense network does not wait for it to compile
         model.run_sequence_block = run_sequence_block.address(plan.precision)
-    return _entries_in(plan.precision)
+    return _entries_in(plan.precision, model.state_size > 0)
 
 
 def value_of(result: Any) -> float:

@@ -70,6 +70,8 @@ def _end_epoch(run: Run, call: Call) -> None:
 def _train(run: Run, call: Call) -> int:
     learner, job, model = run.learner, run.job, run.job.model
     next_look, is_late = CYCLES_PER_LOOK, False
+    cycles_per_update = update_cycles(job, 0)
+    cycles_per_row = (run.update_cycles - cycles_per_update) / job.reserved_total
     while not is_late:
         if not job.count:
             if not run.place:
@@ -95,7 +97,7 @@ def _train(run: Run, call: Call) -> int:
             next_windows(learner, job)
         else:
             job.count = 0
-        run.work += update_cycles(job, rows)
+        run.work += cycles_per_update + rows * cycles_per_row
         if run.work >= next_look or learner.iterate:  # a search or a factorisation may take any time
             next_look, is_late = run.work + CYCLES_PER_LOOK, clock() >= run.pause_at
 

@@ -117,15 +117,15 @@ def _read_class_columns(picks: Picks, labels: int, targets: Matrix) -> None:
 
 
 @inline
-def read_targets(model: Model, data: Data, picks: Picks, loss: int, rows: Rows) -> None:
+def read_targets(model: Model, picks: Picks, loss: int, labels: int, is_scaled: int, rows: Rows) -> None:
     targets = view(rows, model.targets)
     if loss != CROSS_ENTROPY:
-        units = same_units() if data.is_scaled else to_scaled(model.output_units)
+        units = same_units() if is_scaled else to_scaled(model.output_units)
         _read(picks, _delta_units(model, model.output_units, False) if loss == GIVEN else units, targets, rows)
     elif rows.narrow:
-        _read_class_columns(picks, data.labels, targets)
+        _read_class_columns(picks, labels, targets)
     else:
-        _read_classes(picks, data.labels, targets)
+        _read_classes(picks, labels, targets)
 
 
 @inline
@@ -142,7 +142,7 @@ def read_weights(model: Model, data: Data, picks: Picks, rows: Rows) -> None:
 @inline
 def move_states(model: Model, picks: Picks, rows: Rows, outward: bool) -> None:
     """Copy the picked states into the layers' carries, or back out. A single step needs no carry."""
-    for index in range(model.stage_count):
+    for index in range(model.body.stop_stage):
         stage = model.stages[index]
         carry, units = view(rows, stage.state if rows.single else stage.carry), stage.carry.columns
         is_whole = units == padded(units)  # then no padding parts the sections

@@ -1,7 +1,6 @@
 """The work of one batch, as a record, and where each of its blocks finds its scratch."""
 
 from fastbp._cpu.binding import Data
-from fastbp._cpu.passes import Score
 from fastbp._cpu.sources import Source
 from fastbp._cpu.team import Team
 from fastbp._native.compiler import inline
@@ -119,7 +118,7 @@ def first_spare(job: Job) -> int:
 
 
 @inline
-def put_partial(job: Job, task: int, sums: Score) -> None:
+def put_partial(job: Job, task: int, sums: tuple[float, float, float]) -> None:
     job.partials[3 * task], job.partials[3 * task + 1], job.partials[3 * task + 2] = sums
 
 

@@ -124,10 +124,48 @@ def multiply_small(left: Matrix, step: int, right: Matrix, start: Reals, out: Re
     _small_tiles(left, step, right, start, out)
 
 
-# The kernels for single rows are small and not inlined: in a caller's loop, LLVM would prepare every case.
+# Switches and loops are kept in kernels of their own: inlined into a caller's loop, LLVM would prepare every case.
 @kernel
 def _multiply_row(x: Reals, w: Panels, start: Reals, out: Reals, floor: Real) -> None:
     _row_tile(x, Matrix(w.data, w.rows, w.columns, 0), start, out, floor)
+
+
+@kernel
+def _multiply_wide_row(x: Reals, w: Panels, start: Reals, out: Reals, floor: Real, backwards: bool) -> None:
+    last = (w.columns - 1) & -panel()
+    for done in range(0, w.columns, panel()):
+        column = last - done if backwards else done
+        own = Matrix(w.data + column * w.rows, w.rows, smaller(padded(w.columns - column), panel()), 0)
+        _row_tile(x, own, start + column, out + column, floor)
+
+
+@inline
+def _multiply_block(x: Matrix, w: Matrix, start: Matrix, out: Matrix, floor: float) -> None:
+    multiply_panel(
+        out.rows, w.rows, w.columns,
+        x.data, x.stride, 1,
+        w.data, w.columns,
+        start.data, start.stride,
+        out.data, out.stride, floor,
+    )  # fmt: skip
+
+
+@kernel
+def _multiply_blocks(x: Matrix, w: Panels, start: Matrix, out: Matrix, floor: Real, backwards: bool) -> None:
+    last = (w.columns - 1) & -panel()
+    for k in range(0, w.rows, DEPTH_BLOCK):
+        depth = smaller(w.rows - k, DEPTH_BLOCK)
+        for done in range(0, w.columns, panel()):
+            column = last - done if backwards else done
+            width = smaller(padded(w.columns - column), panel())
+            _multiply_block(
+                column_range(x, k, depth),
+                Matrix(w.data + (column * w.rows + k * width), depth, width, width),
+                column_range(start, column, width),
+                column_range(out, column, width),
+                floor if k + depth == w.rows else NO_FLOOR,
+            )
+        start = out
 
 
 @inline
@@ -137,30 +175,15 @@ def multiply(x: Matrix, w: Panels, start: Matrix, out: Matrix, floor: float, sin
     `single` says that there is one row, and no other to agree with bit for bit. `backwards` takes the last panel
     first: if every other product does, weights too large for a cache still find a part of themselves there.
     """
-    last = (w.columns - 1) & -panel()
     if single:
-        column, stop = (last, 0) if backwards else (0, last)
-        while True:
-            own = Panels(w.data + column * w.rows, w.rows, smaller(padded(w.columns - column), panel()))
-            _multiply_row(x.data, own, start.data + column, out.data + column, floor)
-            if column == stop:
-                return
-            column += -panel() if backwards else panel()
-    for k in range(0, w.rows, DEPTH_BLOCK):
-        depth = smaller(w.rows - k, DEPTH_BLOCK)
-        for done in range(0, w.columns, panel()):
-            column = last - done if backwards else done
-            width = smaller(padded(w.columns - column), panel())
-            weights = w.data + (column * w.rows + k * width)
-            multiply_panel(
-                out.rows, depth, width,
-                x.data + k, x.stride, 1,
-                weights, width,
-                start.data + column, start.stride,
-                out.data + column, out.stride,
-                floor if k + depth == w.rows else NO_FLOOR,
-            )  # fmt: skip
-        start = out
+        if w.columns <= panel():
+            _multiply_row(x.data, Panels(w.data, w.rows, padded(w.columns)), start.data, out.data, floor)
+        else:
+            _multiply_wide_row(x.data, w, start.data, out.data, floor, backwards)
+    elif w.columns <= panel() and w.rows <= DEPTH_BLOCK:
+        _multiply_block(x, Matrix(w.data, w.rows, padded(w.columns), 0), start, out, floor)
+    else:
+        _multiply_blocks(x, w, start, out, floor, backwards)
 
 
 @inline

@@ -64,20 +64,22 @@ def map_vectors(
     inputs: Sequence[Any],
     outputs: Sequence[Any],
     sums: int = 0,
+    counts: int = 0,
     masked: bool = True,
     packed: Sequence[Any] = (),
     keeps_padding: Value | None = None,
 ) -> list[Value]:
     """Emit `outputs = formula(*inputs)` over matrices of one shape.
 
-    A result of None is not stored. The formula's last `sums` results are totalled instead, as float64.
+    A result of None is not stored. The `sums` results after the outputs' are totalled instead, as float64,
+    and the next `counts` are masks, whose lanes are counted.
     Padding is written as zeros, unless `masked` is false: then the formula must keep zeros as they are.
     What follows a `packed` matrix is not its own. Outputs, which must come in order of address, leave it as it was
     unless `keeps_padding` is false. Mere inputs read it as zeros: it may never be set, and denormals are slow.
     """
     shape = (outputs or inputs)[0]
     only_read = {*map(id, packed)} - {*map(id, outputs)}
-    totals = [Variable(e.vector(0)) for _ in range(sums)]
+    totals, tallies = [Variable(e.vector(0)) for _ in range(sums)], [Variable(e.integer(0)) for _ in range(counts)]
     with e.loop(0, shape.columns, e.lanes) as column:
         inside = e.first_lanes(shape.columns - column)
         with e.loop(0, shape.rows) as row:
@@ -97,9 +99,12 @@ def map_vectors(
             for matrix, result in zip(outputs, results, strict=False):
                 if result is not None:
                     e.store(matrix.data + row * matrix.stride + column, clean(result, before.get(id(matrix), 0)))
-            for total, result in zip(totals, results[len(outputs) :], strict=True):
+            for total, result in zip(totals, results[len(outputs) :], strict=False):
                 total.value += clean(result)
-    return [e.reduce(total.value).cast(DOUBLE) for total in totals]
+            for tally, result in zip(tallies, results[len(outputs) + sums :], strict=True):
+                tally.value += e.count(result & inside)
+    reduced = [e.reduce(total.value, used=shape.columns if masked else None).cast(DOUBLE) for total in totals]
+    return reduced + [tally.value for tally in tallies]
 
 
 @primitive()

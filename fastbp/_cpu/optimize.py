@@ -9,7 +9,6 @@ from fastbp._cpu.dense_blocks import deferred_gradient
 from fastbp._cpu.job import Job, put_partial
 from fastbp._cpu.learner import Learner, count_update, iterate, refuse_plainly
 from fastbp._cpu.matrix import Matrix, map_vectors
-from fastbp._cpu.passes import Score
 from fastbp._cpu.vector_math import VectorMath
 from fastbp._formulas.losses import SSE
 from fastbp._formulas.updates import STEPS, Coefficients, learning_rate, shrink_factor
@@ -58,7 +57,13 @@ def _shrink(e: Emitter) -> float:
 shrink = primitive(float)(_shrink)
 
 
-@primitive(Score)
+class _Sums(NamedTuple):
+    penalty: float
+    squares: float
+    small_squares: float
+
+
+@primitive(_Sums)
 def _penalise(e: Emitter, scale: Value, l2: Value, weights: Any, gradient: Any) -> list[Value]:
     def formula(w: Value, g: Value) -> list[Value]:
         g = g * scale + w * (l2 + l2)

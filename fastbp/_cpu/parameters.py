@@ -1,7 +1,7 @@
 """Between the padded parameters and the caller's vector of them."""
 
 from fastbp import _faults as faults
-from fastbp._cpu.binding import bind_vector
+from fastbp._cpu.binding import attach, check_vector
 from fastbp._cpu.sources import Source, read_number, write_number
 from fastbp._native.bridge import Array, Call, refuse
 from fastbp._native.compiler import inline, kernel
@@ -18,7 +18,10 @@ def export_vector(model: Model, numbers: Reals, out: Source) -> None:
 
 @inline
 def bind_parameters(model: Model, call: Call, argument: int, array: Array, source: Source, written: bool) -> int:
-    return bind_vector(call, argument, array, source, model.parameter_count, written)
+    code = check_vector(call, argument, array, model.parameter_count, written)
+    if not code:
+        attach(array, source, 0, 0)
+    return code
 
 
 @kernel

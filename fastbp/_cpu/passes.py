@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from fastbp._cpu.layers import activation_backward, activation_forward, affine_backward, affine_forward, bias_unfed_sums
 from fastbp._cpu.matrix import Column, Matrix, fill, map_vectors, repeated
-from fastbp._cpu.time_loop import Steps, run_cell
+from fastbp._cpu.time_loop import Steps, run_cell, run_lone_step
 from fastbp._cpu.vector_math import VectorMath
 from fastbp._cpu.workspace import Rows, laid_out, view, whole_state
 from fastbp._formulas.losses import BINARY_ENTROPY, CROSS_ENTROPY, FORMULAS, GIVEN
@@ -21,7 +21,7 @@ UNSCORED = -1.0  # as a row's weight
 class Score(NamedTuple):
     loss: float  # summed with the weights
     weight: float
-    targets: float
+    targets: int  # as a third float it would be returned on x86's slow floating-point stack
 
 
 @inline
@@ -30,8 +30,8 @@ def no_steps() -> Steps:
 
 
 @inline
-def _forward_from(model: Model, part: Part, x: Matrix, rows: Rows, steps: Steps) -> None:
-    for index in range(part.stop_stage):
+def _forward_from(model: Model, stages: int, x: Matrix, rows: Rows, steps: Steps) -> None:
+    for index in range(stages):
         stage = model.stages[index]
         if index or x.data:
             affine_forward(model, stage, view(rows, stage.inputs) if index else x, rows)
@@ -43,8 +43,19 @@ def _forward_from(model: Model, part: Part, x: Matrix, rows: Rows, steps: Steps)
 
 
 @inline
-def forward(model: Model, rows: Rows, steps: Steps) -> None:
-    _forward_from(model, model.whole, view(rows, model.x), rows, steps)
+def forward_one(model: Model, rows: Rows, is_recurrent: bool, saves: bool) -> None:
+    """One sample, or one step, which leaves the next state in the next row."""
+    stage, left = model.stages, model.stage_count
+    while True:
+        affine_forward(model, stage, view(rows, stage.inputs), rows)
+        if is_recurrent and stage.unfold:
+            bias_unfed_sums(model, stage, rows)
+            run_lone_step(stage.lone_step, model, stage, rows.memory, rows.capacity, 0, saves, False, rows.team)
+        else:
+            activation_forward(stage, rows)
+        stage, left = stage[1], left - 1
+        if not left:
+            return
 
 
 @inline
@@ -69,9 +80,9 @@ def forward_rows(model: Model, part: Part, x: Matrix, rows: Rows, steps: Steps) 
     `x` is the workspace's inputs or the caller's own; or null, if the first layer's sums are there already.
     """
     if rows.narrow:
-        _forward_from(model, part, x, laid_out(rows, True), steps)
+        _forward_from(model, part.stop_stage, x, laid_out(rows, True), steps)
     else:
-        _forward_from(model, part, x, laid_out(rows, False), steps)
+        _forward_from(model, part.stop_stage, x, laid_out(rows, False), steps)
 
 
 @kernel
@@ -99,17 +110,17 @@ def is_entropy(loss: int) -> bool:
 
 @primitive(Score)
 def _score(e: Emitter, loss: Value, gain: Value, operands: Any, deltas: Any) -> list[Value]:
-    totals = [Variable(gain.like(0)) for _ in Score._fields]
+    totals = [Variable(gain.like(0)), Variable(gain.like(0)), Variable(e.integer(0))]
     for option in e.cases(loss, range(GIVEN + 1)):
 
         def weigh(y: Value, target: Value, s: Value, weight: Value, option: int = option) -> list[Any]:
             if option == GIVEN:
-                return [e.where(weight >= 0, target, 0), 0, 0, 0]
+                return [e.where(weight >= 0, target, 0), 0, 0, weight >= 0]
             value, slope = LOSSES[option](VectorMath(e), y, target, s, e.vector(gain))
             scored = (target == target) & (weight >= 0)
-            return [e.where(scored, term, 0) for term in (weight * slope, weight * value, weight, 1)]
+            return [*(e.where(scored, term, 0) for term in (weight * slope, weight * value, weight)), scored]
 
-        for total, part in zip(totals, map_vectors(e, weigh, operands, [deltas], sums=3), strict=True):
+        for total, part in zip(totals, map_vectors(e, weigh, operands, [deltas], sums=2, counts=1), strict=True):
             total.value = part
     return [total.value for total in totals]
 
@@ -123,7 +134,7 @@ def _score_matrices(
     operands = (y, Matrix(targets, rows, columns, stride), Matrix(sums, rows, columns, stride), weights)
     total = _score(loss, model.last_gain, operands, Matrix(deltas, rows, columns, stride))
     if loss == CROSS_ENTROPY:  # a sample counts once, however many classes there are
-        return Score(total.loss, total.weight / model.outputs, total.targets / model.outputs)
+        return Score(total.loss, total.weight / model.outputs, total.targets // model.outputs)
     return total
 
 

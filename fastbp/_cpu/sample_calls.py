@@ -1,20 +1,24 @@
 """The entries that take one sample: `step` and `jacobian`. Their scratch is on the stack, so they are re-entrant."""
 
+import functools
 import math
+from typing import Any
 
 from fastbp import _faults as faults
-from fastbp._cpu.binding import attach, bind_vector, check_kind
+from fastbp._cpu.binding import attach, check_kind, check_vector, vector_in
 from fastbp._cpu.gather import move_states, read_inputs, write_outputs
 from fastbp._cpu.matrix import fill
-from fastbp._cpu.passes import backward, clear_carries, forward, no_steps
-from fastbp._cpu.sources import Source, locate, steps_from, write_number
+from fastbp._cpu.passes import backward, clear_carries, forward_one
+from fastbp._cpu.sources import Picks, Source, locate, write_number
 from fastbp._cpu.time_loop import Steps
 from fastbp._cpu.workspace import Rows, one_row, view
 from fastbp._formulas.losses import GIVEN
 from fastbp._native.bridge import ABSENT, Array, Call, refuse
-from fastbp._native.compiler import inline, kernel
-from fastbp._native.records import ALIGNMENT, Record
+from fastbp._native.compiler import Kernel, indirect, inline, kernel
+from fastbp._native.records import ALIGNMENT, Reals, Record
 from fastbp._native.system import (
+    address,
+    address_of_kernel,
     align,
     allocate,
     as_ints,
@@ -30,7 +34,7 @@ from fastbp._tables import Model
 STACK_LIMIT = 256 * 1024  # bytes; half of the smallest stack that common systems give a thread
 
 
-class Offsets(Record):
+class _Offsets(Record):
     """One step in the middle of a sequence, so that its state is neither taken from the carry nor left there."""
 
     unused: int
@@ -39,102 +43,89 @@ class Offsets(Record):
     end: int
 
 
-class Scratch(Record):
-    """One sample's workspace. The caller gives it `stack_bytes(on_stack(...))`, as only the caller can."""
-
-    offsets: Offsets
-    size: int
-    heap: int
+@indirect
+def _run_body(body: int, owner: int, call: Call, memory: Reals) -> int:  # type: ignore[empty-body]
+    """Call the kernel that does an entry's work."""
 
 
-@inline
-def on_stack(scratch: Scratch, model: Model, width: int) -> int:
-    scratch.size = width * itemsize() * (2 if model.state_size else 1)  # a second row for the next state
-    return scratch.size if scratch.size <= STACK_LIMIT else 0
-
-
-@inline
-def open_scratch(scratch: Scratch, model: Model, stack: int) -> Rows:
-    """The rows' memory is null if there is none to be had."""
-    scratch.heap = 0
-    if scratch.size > STACK_LIMIT:
-        scratch.heap = allocate(scratch.size + ALIGNMENT)
-        stack = align(scratch.heap)
-    return one_row(as_reals(stack), 2 if model.state_size else 1, 0)
+@kernel
+def _run_on_heap(body: int, owner: int, call: Call, size: int) -> int:
+    memory = allocate(size + ALIGNMENT)
+    if not memory:
+        return refuse(call, faults.TOO_LARGE, faults.X, size // 10**6, 0, 0)
+    code = _run_body(body, owner, call, as_reals(align(memory)))
+    free(memory)
+    return code
 
 
 @inline
-def close_scratch(scratch: Scratch) -> None:
-    if scratch.heap:
-        free(scratch.heap)
+def run_with_scratch(body: int, owner: int, call: Call, width: int, is_recurrent: bool) -> int:
+    size = width * itemsize() * (2 if is_recurrent else 1)
+    if size > STACK_LIMIT:
+        return _run_on_heap(body, owner, call, size)
+    return _run_body(body, owner, call, as_reals(stack_bytes(size)))
 
 
 @inline
-def one_step(scratch: Scratch, saves: bool) -> Steps:
-    scratch.offsets.unused, scratch.offsets.this_step, scratch.offsets.next_step, scratch.offsets.end = 0, 0, 1, 2
-    return Steps(as_ints(scratch.offsets), 1, 2, saves)
+def sample_row(memory: Reals, is_recurrent: bool) -> Rows:
+    return one_row(memory, 2 if is_recurrent else 1, 0)  # a second row for the next state
 
 
 @inline
-def forward_sample(model: Model, scratch: Scratch, rows: Rows, state: Source, saves: bool) -> None:
+def forward_sample(model: Model, rows: Rows, state: Picks, is_recurrent: bool, saves: bool) -> None:
     """From the inputs in the workspace. `store_state` fetches the next state."""
-    if model.state_size:
-        _forward_step(model, rows, one_step(scratch, saves), state)
-    else:
-        forward(model, one_row(rows.memory, 1, 0), no_steps())
-
-
-@kernel
-def _forward_step(model: Model, rows: Rows, steps: Steps, state: Source) -> None:
-    rows = one_row(rows.memory, 2, 0)
-    move_states(model, steps_from(state, 0, 0), rows, False)
-    forward(model, rows, steps)
-
-
-@kernel
-def store_state(model: Model, rows: Rows, state: Source) -> None:
-    move_states(model, steps_from(state, 0, 0), one_row(rows.memory, 2, 1), True)
+    if is_recurrent:
+        move_states(model, state, rows, False)
+    forward_one(model, rows, is_recurrent, saves)
 
 
 @inline
-def _bind_sample(model: Model, call: Call, x: Source, state: Source, advances: bool) -> int:
-    code = bind_vector(call, faults.X, call.arrays[0], x, model.inputs, False)
+def store_state(model: Model, rows: Rows, state: Picks) -> None:
+    move_states(model, state, one_row(rows.memory, 2, 1), True)
+
+
+@inline
+def _check_sample(model: Model, call: Call, advances: bool) -> int:
+    code = check_vector(call, faults.X, call.arrays[0], model.inputs, False)
     if code:
         return code
     if call.arrays[2].kind != ABSENT:
-        return bind_vector(call, faults.STATE, call.arrays[2], state, model.state_size, advances)
+        return check_vector(call, faults.STATE, call.arrays[2], model.state_size, advances)
     return refuse(call, faults.NO_STATE, faults.STATE, 0, 0, 0) if model.state_size else faults.OK
 
 
-@kernel
-def step(model: Model, call: Call) -> int:
-    """Takes x, out and state."""
-    x, out, state, scratch = unset(Source), unset(Source), unset(Source), unset(Scratch)
-    code = _bind_sample(model, call, x, state, True)
-    if not code:
-        code = bind_vector(call, faults.OUT, call.arrays[1], out, model.outputs, True)
-    if code:
-        return code
-    rows = open_scratch(scratch, model, stack_bytes(on_stack(scratch, model, model.forward_width)))
-    if not rows.memory:
-        return refuse(call, faults.TOO_LARGE, faults.X, scratch.size // 10**6, 0, 0)
-    read_inputs(model, steps_from(x, 0, 0), 0, rows)
-    forward_sample(model, scratch, rows, state, False)
-    if model.state_size:
-        store_state(model, rows, state)
-    write_outputs(model, rows, steps_from(out, 0, 0))
-    close_scratch(scratch)
-    return faults.OK
+@functools.cache
+def step_for(is_recurrent: bool) -> Kernel[Any, int]:
+    """A step is so short that it pays to know the kind of network."""
+
+    def take_step(model: Model, call: Call, memory: Reals) -> int:
+        rows, state = sample_row(memory, is_recurrent), vector_in(call.arrays[2])
+        read_inputs(model, vector_in(call.arrays[0]), 0, rows)
+        forward_sample(model, rows, state, is_recurrent, False)
+        if is_recurrent:
+            store_state(model, rows, state)
+        write_outputs(model, rows, vector_in(call.arrays[1]))
+        return faults.OK
+
+    variant = "_recurrent" * is_recurrent
+    body = address_of_kernel(Kernel(take_step, variant))
+
+    def step(model: Model, call: Call) -> int:
+        """Takes x, out and state."""
+        code = _check_sample(model, call, True)
+        if not code:
+            code = check_vector(call, faults.OUT, call.arrays[1], model.outputs, True)
+        return code if code else run_with_scratch(body(), address(model), call, model.forward_width, is_recurrent)
+
+    return Kernel(step, variant)
 
 
 @inline
-def _bind_jacobian(model: Model, call: Call, array: Array, out: Source) -> int:
+def _check_jacobian(model: Model, call: Call, array: Array) -> int:
     code = check_kind(call, faults.OUT, array, True)
     rows, columns = model.outputs + model.state_size, model.inputs + model.state_size
     if not code and (array.ndim != 2 or array.axes[0].size != rows or array.axes[1].size != columns):
         return refuse(call, faults.JACOBIAN_SHAPE, faults.OUT, rows, columns, 0)
-    if not code:
-        attach(array, out, 0, 1)
     return code
 
 
@@ -170,26 +161,34 @@ def _write_derivatives(model: Model, rows: Rows, out: Source, target: int) -> No
 
 
 @kernel
-def jacobian(model: Model, call: Call) -> int:
-    """Takes x, out and state. Each row is one backward pass."""
-    x, out, state, scratch = unset(Source), unset(Source), unset(Source), unset(Scratch)
-    code = _bind_sample(model, call, x, state, False)
-    if not code:
-        code = _bind_jacobian(model, call, call.arrays[1], out)
-    if code:
-        return code
-    rows = open_scratch(scratch, model, stack_bytes(on_stack(scratch, model, model.width)))
-    if not rows.memory:
-        return refuse(call, faults.TOO_LARGE, faults.X, scratch.size // 10**6, 0, 0)
-    read_inputs(model, steps_from(x, 0, 0), 0, rows)
+def _differentiate(model: Model, call: Call, memory: Reals) -> int:
+    """Each row is one backward pass."""
+    is_recurrent, out, offsets = model.state_size != 0, unset(Source), unset(_Offsets)
+    rows = sample_row(memory, is_recurrent)
+    offsets.unused, offsets.this_step, offsets.next_step, offsets.end = 0, 0, 1, 2
+    attach(call.arrays[1], out, 0, 1)
+    read_inputs(model, vector_in(call.arrays[0]), 0, rows)
     for target in range(model.outputs + model.state_size):
-        if not target or model.state_size:  # a cell's deltas replace what its forward pass saved
-            forward_sample(model, scratch, rows, state, True)
+        if not target or is_recurrent:  # a cell's deltas replace what its forward pass saved
+            forward_sample(model, rows, vector_in(call.arrays[2]), is_recurrent, True)
         _seed(model, rows, target)
-        backward(model, model.whole, as_reals(0), rows, one_step(scratch, True), GIVEN, True)
+        backward(model, model.whole, as_reals(0), rows, Steps(as_ints(offsets), 1, 2, True), GIVEN, True)
         _write_derivatives(model, rows, out, target)
-    close_scratch(scratch)
     return faults.OK
+
+
+_DIFFERENTIATE = address_of_kernel(_differentiate)
+
+
+@kernel
+def jacobian(model: Model, call: Call) -> int:
+    """Takes x, out and state."""
+    code = _check_sample(model, call, False)
+    if not code:
+        code = _check_jacobian(model, call, call.arrays[1])
+    return (
+        code if code else run_with_scratch(_DIFFERENTIATE(), address(model), call, model.width, model.state_size != 0)
+    )
 
 
 @kernel

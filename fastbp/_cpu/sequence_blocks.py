@@ -60,7 +60,7 @@ def _mark_unscored(block: Block, start: int, stop: int, weights: Reals) -> None:
 @inline
 def _score_span(job: Job, block: Block, start: int, stop: int) -> Score:
     model, data, rows = job.model, job.data, rows_of(block, start, stop)
-    read_targets(model, data, pick(data.y, block.y_starts, block, start, stop), job.loss, rows)
+    read_targets(model, pick(data.y, block.y_starts, block, start, stop), job.loss, data.labels, data.is_scaled, rows)
     prefetch_span(data, data.y, block.y_starts, 1 if data.labels else model.outputs, block, start, stop)
     weights = view(rows, model.row_weights).data
     if data.weights.kind:
@@ -80,14 +80,14 @@ def _forward_span(job: Job, block: Block, start: int, stop: int) -> Score:
     steps = Steps(block.offsets, start, stop, job.goal == DIFFERENTIATE)
     forward_rows(model, model.body if is_unread else model.whole, x, rows, steps)
     if is_unread:
-        return Score(0.0, 0.0, 0.0)
+        return Score(0.0, 0.0, 0)
     if job.goal != PREDICT:
         return _score_span(job, block, start, stop)
     if model.last_only:
         _write_last_outputs(job, block, start, stop)
     elif data.out.kind:
         write_outputs(model, rows, pick(data.out, block.out_starts, block, start, stop))
-    return Score(0.0, 0.0, 0.0)
+    return Score(0.0, 0.0, 0)
 
 
 @inline
@@ -150,7 +150,7 @@ def run_sequence_block(job: Job, task: int, thread: int) -> None:
 
     # Deltas need every step kept. Otherwise each span takes the place of the one before.
     keeps_steps, longest = job.goal == DIFFERENTIATE, block.lanes.steps
-    loss, weight, targets, done = 0.0, 0.0, 0.0, 0
+    loss, weight, targets, done = 0.0, 0.0, 0, 0
     while done < longest:
         steps = smaller(block.span, (block.unread if done < block.unread else longest) - done)
         block.origin = 0 if keeps_steps else done

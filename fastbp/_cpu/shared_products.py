@@ -59,7 +59,7 @@ def multiply_together(
     team: Team, x: Matrix, w: Panels, start: Matrix, out: Matrix, floor: float, single: bool, backwards: bool
 ) -> None:
     """`multiply`, with the same bits. The team may be null."""
-    if team:
+    if team and w.columns > panel():
         _share(team, x, w, start, out, floor, single, backwards)
     else:
         multiply(x, w, start, out, floor, single, backwards)

@@ -1,6 +1,7 @@
 """Reading and writing the caller's arrays where they lie, whatever their dtype and strides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -150,6 +151,14 @@ def convert(e: Emitter, value: Value, element: ir.Type, units: Any, column: Valu
     return result.value
 
 
+def _lanes_for_tail(e: Emitter, count: Value) -> Iterator[int]:
+    """A switch between a vector and half of one, which as float64 is still a single register."""
+    if e.real == SINGLE:
+        yield from e.cases(e.where(count * 2 <= e.lanes, e.integer(e.lanes // 2), e.lanes), (e.lanes // 2, e.lanes))
+    else:
+        yield e.lanes
+
+
 def _visit(
     e: Emitter,
     picks: Any,
@@ -175,7 +184,10 @@ def _visit(
                         e.prefetch((start + column).cast(INT) + ahead + line)
                     take(row, column, own(e.load(start + column), column))
                 with e.when(whole < columns):
-                    take(row, whole, own(e.load(start + whole, tail), whole))
+                    for count in _lanes_for_tail(e, columns - whole):
+                        values = e.load(start + whole, tail.shuffle(range(count)), count)
+                        values = own(values, whole, partial(e.load, lanes=count))
+                        take(row, whole, values.shuffle([min(lane, count) for lane in range(e.lanes)], values.like(0)))
                 continue
             with e.loop(0, columns, e.lanes) as column:
                 vector = Variable(e.vector(0))
@@ -225,7 +237,10 @@ def write(e: Emitter, matrix: Any, units: Any, picks: Any) -> None:
                 if target.HAS_MASKS:
                     tail = e.first_lanes(matrix.columns - whole)
                     with e.when(whole < matrix.columns):
-                        e.store(start + whole, theirs(e.load(values + whole), whole, kind), tail)
+                        for count in _lanes_for_tail(e, matrix.columns - whole):
+                            load = partial(e.load, lanes=count)
+                            numbers = theirs(load(values + whole), whole, kind, load)
+                            e.store(start + whole, numbers, tail.shuffle(range(count)))
                     continue
             with e.loop(whole if kind else 0, matrix.columns, may_be_empty=True) as column:
                 number = theirs(e.load_scalar(values + column), column, kind or FLOAT64, e.load_scalar)

@@ -17,6 +17,7 @@ from fastbp._cpu.layers import (
     pass_back,
 )
 from fastbp._cpu.matrix import copy, copy_exactly, map_vectors
+from fastbp._cpu.team import Team
 from fastbp._cpu.vector_math import VectorMath
 from fastbp._cpu.workspace import Rows, as_single, other_rows, unit_range, view, whole_state
 from fastbp._formulas.cells import Cell
@@ -49,6 +50,13 @@ class Spacing(NamedTuple):
 @indirect
 def run_cell(address: int, model: Model, mirror: Reals, stage: Stage, rows: Rows, steps: Steps) -> None:
     """Call a stage's `unfold` or `fold`."""
+
+
+@indirect
+def run_lone_step(
+    address: int, model: Model, stage: Stage, memory: Reals, capacity: int, row: int, saves: bool, odd: bool, team: Team
+) -> None:
+    """Call a stage's `lone_step`."""
 
 
 @inline
@@ -114,15 +122,15 @@ def _gate_primitives(cell: Cell) -> tuple[Any, Any]:
 
 
 @functools.cache
-def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[Any, None]]:
-    """A stage's `unfold` and `fold`. `is_deep` says whether it has inner stages."""
+def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], ...]:
+    """A stage's `unfold`, `fold` and `lone_step`. `is_deep` says whether it has inner stages."""
     gates_forward, gates_backward = _gate_primitives(cell)
 
     @inline
-    def step_forward(model: Model, stage: Stage, now: Rows, t: int, saves: bool) -> None:
+    def step_forward(model: Model, stage: Stage, now: Rows, saves: bool, odd: bool) -> None:
         state = view(now, stage.state)
         fed = unit_range(now, view(now, stage.sums), stage.hidden_column, stage.hidden.columns)
-        add_product(model, stage.hidden, state, fed, now, t & 1 == 1)
+        add_product(model, stage.hidden, state, fed, now, odd)
         last = stage
         for index in range(stage.inner_count if is_deep else 0):
             activation_forward(last, now)
@@ -145,6 +153,14 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
         delta = unit_range(now, view(now, stage.d_sums), stage.hidden_column, stage.hidden.columns)
         pass_back(model, mirror, stage.hidden, delta, carry, carry, now, t & 1 == 1)
 
+    def lone_step(
+        model: Model, stage: Stage, memory: Reals, capacity: int, row: int, saves: bool, odd: bool, team: Team
+    ) -> None:
+        step_forward(model, stage, Rows(memory, capacity, row, 1, True, False, team), saves, odd)
+
+    variant = f"_{cell.name}_deep" if is_deep else f"_{cell.name}"
+    step_alone = Kernel(lone_step, variant)
+
     def unfold(model: Model, mirror: Reals, stage: Stage, rows: Rows, steps: Steps) -> None:
         """The sums hold the inputs' share already. Sequences start from the carry and end in it."""
         if steps.start == 0:
@@ -153,9 +169,9 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
         for t in range(steps.start, steps.stop):
             now, then = _rows_at(rows, steps.offsets, t), _rows_at(rows, steps.offsets, t + 1)
             if now.total == 1 and not rows.narrow:
-                step_forward(model, stage, as_single(now), t, steps.saves)
+                step_alone(model, stage, now.memory, now.capacity, now.first, steps.saves, t & 1 == 1, now.team)
             else:
-                step_forward(model, stage, now, t, True)
+                step_forward(model, stage, now, True, t & 1 == 1)
             if then.total < now.total:
                 ended = other_rows(rows, then.first + then.total, now.total - then.total)
                 carries = other_rows(rows, then.total, ended.total)
@@ -170,5 +186,4 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], Kernel[A
             else:
                 step_backward(model, mirror, stage, now, t)
 
-    variant = f"_{cell.name}_deep" if is_deep else f"_{cell.name}"
-    return Kernel(unfold, variant), Kernel(fold, variant)
+    return Kernel(unfold, variant), Kernel(fold, variant), step_alone

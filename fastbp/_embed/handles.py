@@ -4,6 +4,7 @@ A handle carries the addresses of the entries, so the user's function compiles o
 Users' caches refer to the two type classes by name: keep their names and this module's.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -11,14 +12,14 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.core.errors import TypingError
 
-from fastbp._cpu.entries import NETWORK_ENTRIES, TRAINER_ENTRIES
+from fastbp._cpu.entries import NETWORK_ENTRIES, TRAINER_ENTRIES, Entries
 from fastbp._cpu.sample_calls import fill_with_nan
 from fastbp._native import internals
 from fastbp._native.cache import source_digest
 from fastbp._native.emitter import BYTE
 from fastbp._native.numba_types import RecordType
 from fastbp._native.records import Record, Ref, address_of, offset_of
-from fastbp._native.target import PRECISIONS, Precision
+from fastbp._native.target import PRECISIONS
 
 
 class Handle(Record):
@@ -42,22 +43,21 @@ class Handle(Record):
 
 
 def _handle(
-    python_object: object, owner: int, entries: dict[str, Any], precision: Precision, network: int = 0, threads: int = 1
+    python_object: object, owner: int, entries: Entries, names: Iterable[str], network: int = 0, threads: int = 1
 ) -> Handle:
-    addresses = {name: entry.address(precision) for name, entry in entries.items()}
-    handle = Handle(
-        owner, id(python_object), network, threads, fill_with_nan.address(PRECISIONS["float64"]), **addresses
-    )
+    addresses = {name: entries.kernel(name).address(entries.precision) for name in names}
+    addresses["fill_with_nan"] = fill_with_nan.address(PRECISIONS["float64"])
+    handle = Handle(owner, id(python_object), network, threads, **addresses)
     handle.address = address_of(handle)
     return vars(python_object).setdefault("_handle", handle)  # if two threads race, both get the same one
 
 
-def network_handle(network: object, model: int, precision: Precision) -> Handle:
-    return _handle(network, model, NETWORK_ENTRIES, precision)
+def network_handle(network: object, model: int, entries: Entries) -> Handle:
+    return _handle(network, model, entries, NETWORK_ENTRIES)
 
 
-def trainer_handle(trainer: object, learner: int, network: Handle, precision: Precision, threads: int) -> Handle:
-    return _handle(trainer, learner, TRAINER_ENTRIES, precision, address_of(network), threads)
+def trainer_handle(trainer: object, learner: int, network: Handle, entries: Entries, threads: int) -> Handle:
+    return _handle(trainer, learner, entries, TRAINER_ENTRIES, address_of(network), threads)
 
 
 class HandleType(types.Type):

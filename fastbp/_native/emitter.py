@@ -164,18 +164,30 @@ class Emitter:
     def minimum(self, x: Value, ceiling: Any) -> Value:
         return self.where(x > ceiling, x.like(ceiling), x)
 
-    def reduce(self, vector: Value, combine: Any = Value.__add__) -> Value:
-        """Combine all lanes, in a fixed order."""
-        while (half := vector.type.count // 2) > 0:
-            vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
-        return vector.lane(0)
+    def reduce(self, vector: Value, combine: Any = Value.__add__, used: Value | None = None) -> Value:
+        """Combine all lanes, in a fixed order. Those from `used` on must make no difference."""
+
+        def folded(vector: Value, lanes: int) -> Value:
+            while (half := vector.type.count // 2) >= lanes:
+                vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+            return vector
+
+        near = 4 if self.real == SINGLE else 2  # 128 bits; the lanes beyond are slow to reach
+        if used is not None and vector.type.count > near:
+            first = Variable(vector.shuffle(range(near)))
+            with self.when(used > near):
+                first.value = folded(vector, near)
+            vector = first.value
+        return folded(vector, 1).lane(0)
 
     def any(self, mask: Value) -> Value:
         return self.count(mask) != 0
 
+    def bits(self, mask: Value) -> Value:
+        return mask.wrap(self.builder.bitcast(mask.ir, ir.IntType(mask.type.count))).cast(INT)
+
     def count(self, mask: Value) -> Value:
-        bits = mask.wrap(self.builder.bitcast(mask.ir, ir.IntType(mask.type.count)))
-        return self.math("ctpop", bits.cast(INT))
+        return self.math("ctpop", self.bits(mask))
 
     def load_scalar(self, pointer: Value) -> Value:
         return pointer.wrap(self._access(self.builder.load(pointer.ir, align=1), pointer))

@@ -124,7 +124,8 @@ def linearise(job: Job, probe: Probe, sequence: int, step: int) -> None:
     model, data = job.model, job.data
     rows, steps = _rows(probe, 0, probe.count, False), Steps(probe.offsets, 0, 1, True)
     read_inputs(model, _repeated(data.x, sequence, step), data.is_scaled, rows)
-    read_targets(model, data, steps_from(data.y, sequence, step), job.loss, _rows(probe, 0, 1, False))
+    y = steps_from(data.y, sequence, step)
+    read_targets(model, y, job.loss, data.labels, data.is_scaled, _rows(probe, 0, 1, False))
     move_states(model, _repeated(probe.state, 0, 0), rows, False)
     forward_rows(model, model.whole, view(rows, model.x), rows, steps)
     move_states(model, _repeated(probe.state, 0, 0), _rows(probe, 0, 1, False), True)
