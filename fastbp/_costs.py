@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fastbp._native.target import Precision
 
-MOST_NARROW_ROWS = 128  # in a block, or in a span of steps
+MOST_NARROW_ROWS = 512  # in a block
 _PACKED_STEP = 24  # products of vectors that a lone step must save, to repay loads that straddle recent stores
 _LANE_SUM = 2.2  # adding up a vector's lanes
 _LANE_SUM_OF_MANY = 0.8  # the same, for several samples at once

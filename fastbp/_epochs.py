@@ -15,7 +15,6 @@ from fastbp._native.records import address_of
 
 SLICE_SECONDS = 0.05  # of compiled training between looks at Ctrl-C and the clock
 _MOST_EPOCHS_PER_SLICE = 256
-_SLICES_PER_TRIAL = 16
 _Losses = ctypes.c_double * (2 * _MOST_EPOCHS_PER_SLICE)
 
 
@@ -30,7 +29,6 @@ class Epochs:
     """What `Fit` needs of a way to train: `begin`, then `advance` until there is a reason to stop, then `end`."""
 
     threads: int | None = 1
-    _cycles_per_second, _slices, _is_alone = 0.0, 0, False
 
     def __init__(self, learning: Learning, data: Examples, validation: Examples | None, options: Any) -> None:
         self.learning, self.data, self.validation, self.entries = learning, data, validation, learning.network._entries
@@ -76,15 +74,9 @@ class Epochs:
         """Train for about `seconds`, or until so many epochs end, and note their losses."""
         run, losses = self.record, _Losses()
         run.losses, run.epochs_wanted, run.epochs_ended = address_of(losses), min(epochs, _MOST_EPOCHS_PER_SLICE), 0
-        # Cores that share no cache can make a team slower than one thread, so now and then try the other way.
-        self._slices += 1
-        is_trial = self._slices % _SLICES_PER_TRIAL == 2 and self.threads is None and run.job.threads > 1
-        continue_run, is_alone, start = self.entries.continue_run, self._is_alone != is_trial, clock()
-        run.pause_at = start + seconds / (10 if is_trial else 1)
+        continue_run = self.entries.continue_run  # compiling it is no part of the slice
+        run.pause_at = clock() + seconds
         try:
-            value_of(continue_run(self.address, int(is_alone)))
+            value_of(continue_run(self.address, 0))
         finally:
             note_losses(history, losses[: 2 * run.epochs_ended], self.validation is not None)
-        speed = run.work / (clock() - start + 1e-6)
-        if not is_trial or speed > self._cycles_per_second:
-            self._cycles_per_second, self._is_alone = speed, is_alone

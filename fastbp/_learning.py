@@ -34,7 +34,7 @@ _PROGRESS_FIELDS = ("updates", "beta1_power", "beta2_power", "random")
 
 
 def _release_scratch(job: Job) -> None:
-    if job.rooms.scratch.memory:
+    if job.rooms.scratch.memory or job.rooms.backup.memory:
         release.callable(_FLOAT64)(address_of(job))
 
 
@@ -56,6 +56,7 @@ class Learning:
         learner.moments = address_of(self.moments)
         covariance_size = 8 * len(self.covariance) * learner.row_stride
         learner.learnt_size = network._weights.nbytes + self.moments.nbytes + covariance_size
+        learner.job.backup = address_of(learner.job.rooms.backup)
         learner.job.backup_size = 0 if learner.searches else learner.learnt_size
         self.states = np.zeros((2, model.state_size))  # the stream's state, then its context
         learner.stream.state, learner.stream.context = address_of(self.states), address_of(self.states[1:])

@@ -117,10 +117,13 @@ class _Builder:
         self.products: list[_costs.Matmul] = []
         self.maps: list[_costs.Elementwise] = []
         self.width = self.widest = self.delta_width = 0
+        self.in_head = False
 
         x, dx = self.buffer(inputs), self.delta_buffer(inputs)
         model.x, model.dx = x, dx
+        last_cell = max((index for index, layer in enumerate(layers) if cell_of(layer)), default=len(layers))
         for index, layer in enumerate(layers):
+            self.in_head = index > last_cell
             mirrored, cell = index > 0, cell_of(layer)  # training needs no deltas of the first layer's inputs
             if cell is None:
                 assert isinstance(layer, Dense)
@@ -133,6 +136,7 @@ class _Builder:
         model.whole = Part(0, len(layers), 0, len(self.pieces))
         model.head = Part(model.body.stop_stage, len(layers), model.body.stop_piece, len(self.pieces))
         model.y, model.dy, model.last_sums, model.last_gain = x, dx, last.sums, last.gain
+        self.in_head = True
         model.targets, model.row_weights = self.buffer(model.outputs), self.buffer(1)
         model.row_weights.stride = 1
         self.put_deltas_last()
@@ -144,7 +148,7 @@ class _Builder:
         if stride * self.precision.itemsize % 512 == 0:  # the rows would compete for a few cache sets
             stride += 64 // self.precision.itemsize
         self.width += stride
-        return Buffer(self.width - stride, columns, stride)
+        return Buffer(self.width - stride, columns, stride, self.in_head)
 
     def delta_buffer(self, columns: int) -> Buffer:
         """A buffer that prediction does without. Its place counts back from the end until all are known."""
@@ -203,7 +207,7 @@ class _Builder:
         if not flipped:
             stage.product = self.matrix(x, stage.d_sums, fed, mirrored=mirrored)
             return self.locate(stage.product, columns)
-        deltas = Buffer(stage.d_sums.at, fed, stage.d_sums.stride)
+        deltas = Buffer(stage.d_sums.at, fed, stage.d_sums.stride, self.in_head)
         stage.product = self.matrix(deltas, x, x.columns, reads_rows=reads_rows)
         stage.product.flipped = True
         return self.locate(stage.product, np.arange(x.columns)).T[columns]

@@ -11,6 +11,7 @@ class Buffer(Record):
     at: int
     columns: int
     stride: int
+    is_passing: int  # only the head uses it, so each span of steps may take the place of the one before
 
 
 class Product(Record):

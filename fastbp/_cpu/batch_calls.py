@@ -15,7 +15,7 @@ from fastbp._cpu.cutting import all_cycles, choose_threads, pool_of
 from fastbp._cpu.helpers import affordable_threads, dismiss, hire
 from fastbp._cpu.job import DIFFERENTIATE, EVALUATE, PREDICT, Job
 from fastbp._cpu.learner import Learner, claim, refuse_plainly, unclaim
-from fastbp._cpu.optimize import finish_gradient, mean_factor, take_step, train
+from fastbp._cpu.optimize import finish_gradient, mean_factor, take_step, train_on_threads
 from fastbp._cpu.parameters import export_vector, import_vector
 from fastbp._cpu.scan import check_values
 from fastbp._cpu.scratch import release, reserve
@@ -169,10 +169,11 @@ def _train_on_bound_batch(learner: Learner, call: Call) -> int:
         use_states(job.state_out, job.states)  # the caller's state changes only if all goes well
     else:
         job.state_out.kind = 0
-    mode, job.team = flush_denormals(), hire(pool_of(job), job.threads)
+    mode = flush_denormals()
     if is_update:
-        code = train(call, learner, job, True)
+        code = train_on_threads(call, learner, job, True, job.threads, all_cycles(job) if job.threads > 1 else 0.0)
     else:
+        job.team = hire(pool_of(job), job.threads)
         _export_gradient(learner, call)
     job.team = dismiss(job.team)
     restore_mode(mode)

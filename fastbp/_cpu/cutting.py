@@ -15,16 +15,17 @@ from fastbp._native.compiler import inline, kernel
 from fastbp._native.system import as_record, clock, itemsize, lanes, larger, padded, panel, pieces_of, smaller
 from fastbp._tables import Model
 
-SPAN_ROWS = MOST_NARROW_ROWS  # steps × sequences that go through all the layers together, while they are in cache
+SPAN_ROWS = 128  # steps × sequences that go through all the layers together, while they are in cache
 CACHED_BYTES = 8 * 2**20  # of a workspace, that can be expected to stay in the last level of cache
-INPUT_BYTES = 20_000  # of a block, that the gradient can expect to find in the first level
+BLOCK_BYTES = 20_000  # of a narrow block, that can be expected to stay in the first level
 FEWEST_NARROW_LANES = 4  # fewer wait on latency in either layout
 MOST_NARROW_STEPS = 2**14  # to unfold; the idle rows of longer sequences could take much memory
 GROUP_ROWS = 16  # threads that work on one block split it at multiples of this
 SHARED_SIZE = 8192  # parameters; work on fewer is quicker than handing it to another core
 LARGE_SIZE = 65536  # parameters; more cost too much to stream for a few rows, or to copy for each block
 UPDATE_OVERHEAD = 400.0  # cycles
-CYCLES_PER_THREAD = 25_000  # the least work that pays for a thread that is waiting
+# The least work that pays for a thread that is waiting. Only training finds out when it does not.
+CYCLES_PER_THREAD, CYCLES_PER_UNTRIED_THREAD = 25_000, 70_000
 
 
 @inline
@@ -96,12 +97,14 @@ def block_size(job: Job, items: int, longest: int) -> int:
     if not model.state_size:
         if is_cooperative(model, job.goal, items):
             return smaller(items, 2 * SPAN_ROWS)
-        if narrow and model.stages.product.reads_rows:
-            cached = INPUT_BYTES // (model.x.stride * itemsize()) & -GROUP_ROWS
-            return smaller(items, smaller(larger(cached, 2 * GROUP_ROWS), SPAN_ROWS))
-        if model.size >= SHARED_SIZE and items > SPAN_ROWS and not narrow:
-            return _even_size(items, SPAN_ROWS)
-        return smaller(items, SPAN_ROWS if narrow or model.size >= SHARED_SIZE else SPAN_ROWS // 2)
+        if narrow:
+            cached = BLOCK_BYTES // (model.narrow_width * itemsize())
+            if model.stages.product.reads_rows and cached < SPAN_ROWS:  # the gradient reads the inputs again
+                return smaller(items, larger(cached & -GROUP_ROWS, 2 * GROUP_ROWS))
+            return smaller(items, smaller(larger(cached & -panel(), SPAN_ROWS), MOST_NARROW_ROWS))
+        if model.size < SHARED_SIZE:
+            return smaller(items, SPAN_ROWS // 2)
+        return _even_size(items, SPAN_ROWS) if items > SPAN_ROWS else items
     most = panel() if narrow else 32 if model.size >= LARGE_SIZE else 16
     if narrow and job.goal == DIFFERENTIATE:
         most = larger(smaller(most, _cached_narrow_rows(model) // larger(longest, 1) & -lanes()), lanes())
@@ -119,7 +122,8 @@ def pool_of(job: Job) -> Pool:
 @kernel
 def _useful_threads(job: Job, items: int, longest: int, rows: int) -> int:
     model = job.model
-    threads = int(smaller(cycles(model, rows, job.goal) / CYCLES_PER_THREAD, float(MOST_THREADS)))
+    least = CYCLES_PER_THREAD if job.goal == DIFFERENTIATE else CYCLES_PER_UNTRIED_THREAD
+    threads = int(smaller(cycles(model, rows, job.goal) / least, float(MOST_THREADS)))
     if threads > 1 and not is_cooperative(model, job.goal, items):
         blocks = pieces_of(items, block_size(job, items, longest))
         threads = smaller(threads, blocks if blocks > 1 else 2 * model.size // LARGE_SIZE)

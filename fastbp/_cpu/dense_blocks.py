@@ -13,6 +13,7 @@ from fastbp._cpu.workspace import Rows, input_rows, other_rows, view
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Reals
 from fastbp._native.system import as_ints, as_reals, itemsize, larger, padded, panel, pieces_of, smaller
+from fastbp._native.target import HAS_MASKS
 from fastbp._tables import Piece
 
 FEWEST_PREFETCHED = 32  # of samples in order; the processor keeps ahead of smaller blocks by itself
@@ -59,7 +60,8 @@ def _can_stay(job: Job, rows: Rows) -> bool:
     model, x = job.model, job.data.x
     if job.goal == DIFFERENTIATE or rows.single or job.order or model.input_units.active:
         return False
-    needs_padding = model.stages.product.flipped and model.inputs != padded(model.inputs)
+    reads_padding = model.stages.product.flipped and not (HAS_MASKS and rows.narrow)
+    needs_padding = reads_padding and model.inputs != padded(model.inputs)
     is_plain = x.kind == own_kind() and x.column_stride == itemsize() and not x.step_stride & itemsize() - 1
     return is_plain and not (needs_padding or input_rows(model, rows).narrow)
 
@@ -84,7 +86,7 @@ def _gather(job: Job, rows: Rows, first: int) -> Matrix:
 @kernel
 def differentiate_sample(job: Job) -> None:
     """A batch of one. Everything is inlined, so no loop over rows is left."""
-    model, rows = job.model, Rows(as_reals(job.workspaces), 1, 0, 1, True, False, job.team)
+    model, rows = job.model, Rows(as_reals(job.workspaces), 1, 0, 1, True, False, 0, job.team)
     _gather(job, rows, 0)
     forward_one(model, rows, False, False)
     job.loss_sum, job.weight_sum, job.targets = score(model, rows, _weights(job, rows), job.loss, True)
@@ -122,7 +124,7 @@ def samples_in(job: Job, block: int) -> int:
 def run_dense_block(job: Job, task: int, thread: int) -> None:
     block = job.first_block + task
     memory = workspace_of(job, task, thread)
-    rows = Rows(memory, job.capacity, 0, samples_in(job, block), False, job.is_narrow != 0, job.idle_team)
+    rows = Rows(memory, job.capacity, 0, samples_in(job, block), False, job.is_narrow != 0, 0, job.idle_team)
     _propagate(job, rows, block * job.block_size, task, rows.total)
     if job.goal == DIFFERENTIATE:
         weight_gradients(job.model, job.model.whole, rows, gradient_of(job, task), task == 0 and block > 0)
@@ -136,7 +138,7 @@ def parts_of_block(job: Job) -> int:
 @inline
 def _rows_of_block(job: Job) -> Rows:
     return Rows(
-        as_reals(job.workspaces), job.capacity, 0, samples_in(job, job.first_block), False, False, job.idle_team
+        as_reals(job.workspaces), job.capacity, 0, samples_in(job, job.first_block), False, False, 0, job.idle_team
     )
 
 
@@ -183,5 +185,5 @@ def differentiate_piece(job: Job, index: int, thread: int) -> None:
 @inline
 def deferred_gradient(job: Job, piece: Piece, out: Reals) -> None:
     single = job.count == 1
-    rows = Rows(as_reals(job.workspaces), 1 if single else job.capacity, 0, job.count, single, False, no_team())
+    rows = Rows(as_reals(job.workspaces), 1 if single else job.capacity, 0, job.count, single, False, 0, no_team())
     piece_gradient(job.model, piece, rows, out, False)

@@ -35,20 +35,30 @@ def _sum_each(e: Emitter, vectors: list[Value]) -> Value:
     return total
 
 
-def _dot_tile(e: Emitter, rows: list[Value], w: Any, first: Value, group: int, is_one_panel: int) -> list[list[Value]]:
+def _dot_tile(
+    e: Emitter, rows: list[Value], w: Any, first: Value, group: int, is_one_panel: int, is_unpadded: bool = False
+) -> list[list[Value]]:
     """For each of `rows`, its products with `group` rows of w, each still spread over the lanes of a vector."""
     depth, tile = e.padded(w.columns), [[Variable(e.vector(0)) for _ in range(group)] for _ in rows]
     most = e.where(w.stride == IN_PANELS, e.integer(e.panel), depth)
     with nullcontext(0) if is_one_panel else e.loop(0, depth, most) as column:
         width = depth if is_one_panel else e.minimum(depth - column, most)
         pitch = e.where(w.stride == IN_PANELS, width, w.stride)
-        with e.loop(0, width, e.lanes) as k:
-            vectors = [e.load(row + column + k) for row in rows]
+
+        def add(k: Value, mask: Value | None = None) -> None:
+            vectors = [e.load(row + column + k, mask) for row in rows]
             weights = w.data + (column * w.rows + first * pitch + k)
             for totals in zip(*tile, strict=True):
                 other, weights = e.load(weights), weights + pitch
                 for total, vector in zip(totals, vectors, strict=True):
                     total.value += vector * other
+
+        whole = e.minimum(width, (w.columns & -e.lanes) - column) if is_unpadded else width
+        with e.loop(0, whole, e.lanes, may_be_empty=is_unpadded) as k:
+            add(k)
+        if is_unpadded:
+            with e.when(whole < width):
+                add(whole, e.first_lanes(w.columns & e.lanes - 1))
     return [[total.value for total in sums] for sums in tile]
 
 
@@ -152,7 +162,7 @@ def _add_to_columns(e: Emitter, x: Any, w: Any, out: Any) -> None:
     with e.loop(0, x.rows, height) as row, e.loop(0, w.rows, TILE_COLUMNS) as first:
         rows = [x.data + e.minimum(row + r, x.rows - 1) * x.stride for r in range(height)]
         for group in e.cases(w.rows - first, range(1, TILE_COLUMNS + 1)):
-            by_unit = [*zip(*_dot_tile(e, rows, w, first, group, False), strict=True)]
+            by_unit = [*zip(*_dot_tile(e, rows, w, first, group, False, target.HAS_MASKS), strict=True)]
             unit = 0
             while unit < group:  # as many units at once as fill a vector, in powers of two
                 count = min(1 << (group - unit).bit_length() - 1, e.lanes // height)
@@ -166,5 +176,8 @@ def _add_to_columns(e: Emitter, x: Any, w: Any, out: Any) -> None:
 
 @kernel
 def add_transposed_product(x: Matrix, w: Panels, out: Matrix) -> None:
-    """out += w · xᵀ: samples that are rows of x become columns of `out`. It reads no row beyond either."""
+    """out += w · xᵀ: samples that are rows of x become columns of `out`. It reads no row beyond either.
+
+    Where the processor has masks, x need not be padded.
+    """
     _add_to_columns(x, Matrix(w.data, w.rows, w.columns, IN_PANELS), out)

@@ -8,7 +8,7 @@ from fastbp._cpu.cutting import all_cycles, pool_of, update_cycles
 from fastbp._cpu.helpers import affordable_threads, dismiss, hire
 from fastbp._cpu.job import Job
 from fastbp._cpu.learner import WINDOWS, Progress
-from fastbp._cpu.optimize import back_up, mean_factor, train
+from fastbp._cpu.optimize import back_up, mean_factor, train_on_threads
 from fastbp._cpu.runs import Run, close_epoch, undo_epoch, vouch_for_data
 from fastbp._cpu.schedule import begin_sequences, next_windows, put_in_order
 from fastbp._formulas.losses import SSE
@@ -41,26 +41,31 @@ def _begin_batch(run: Run) -> None:
 
 
 @inline
-def _find_team(job: Job, call: Call, work: float) -> None:
-    if job.threads > 1 and call.threads != 1:
-        job.team = hire(pool_of(job), affordable_threads(pool_of(job), job.threads, work))
+def _rows_in_hand(job: Job) -> int:
+    rows = 0 if job.model.state_size else job.count
+    for index in range(job.count if job.model.state_size else 0):
+        rows += job.lanes[index].steps
+    return rows
 
 
 @inline
-def _validate(run: Run, call: Call) -> float:
-    job, judge = run.job, run.judge
-    size, job.team = job.team.size if job.team else 1, dismiss(job.team)  # its helpers go over to the judge
-    _find_team(judge, call, all_cycles(judge))
+def _threads_for(job: Job, cycles: float) -> int:
+    return affordable_threads(pool_of(job), job.threads, cycles) if job.threads > 1 else 1
+
+
+@inline
+def _validate(run: Run) -> float:
+    judge, run.job.team = run.judge, dismiss(run.job.team)  # its helpers go over to the judge
+    judge.team = hire(pool_of(judge), _threads_for(judge, all_cycles(judge)))
     run_blocks(judge)
-    judge.team = dismiss(judge.team)
-    job.team, run.work = hire(pool_of(job), size), run.work + all_cycles(judge)
+    judge.team, run.work = dismiss(judge.team), run.work + all_cycles(judge)
     return judge.loss_sum * mean_factor(judge)
 
 
 @inline
-def _end_epoch(run: Run, call: Call) -> None:
+def _end_epoch(run: Run) -> None:
     loss = run.loss_sum if run.job.loss == SSE else run.loss_sum / run.weight_sum
-    validation_loss = _validate(run, call) if run.orders.validation.x.kind else math.nan
+    validation_loss = _validate(run) if run.orders.validation.x.kind else math.nan
     close_epoch(run, loss, validation_loss)
     run.losses[2 * run.epochs_ended], run.losses[2 * run.epochs_ended + 1] = loss, validation_loss
     run.epochs_ended, run.place, run.redraws = run.epochs_ended + 1, 0, 0
@@ -70,7 +75,7 @@ def _end_epoch(run: Run, call: Call) -> None:
 def _train(run: Run, call: Call) -> int:
     learner, job, model = run.learner, run.job, run.job.model
     next_look, is_late = CYCLES_PER_LOOK, False
-    cycles_per_update = update_cycles(job, 0)
+    cycles_per_update, threads = update_cycles(job, 0), _threads_for(job, run.epochs_wanted * run.epoch_cycles)
     cycles_per_row = (run.update_cycles - cycles_per_update) / job.reserved_total
     while not is_late:
         if not job.count:
@@ -79,7 +84,8 @@ def _train(run: Run, call: Call) -> int:
             _begin_batch(run)
         # An undoable step makes the epoch's backup as it goes, which saves a pass over the weights.
         undoable = not learner.iterate and learner.progress.updates == run.at_start.updates
-        code = train(call, learner, job, undoable)
+        cycles = cycles_per_update + _rows_in_hand(job) * cycles_per_row
+        code = train_on_threads(call, learner, job, undoable, threads, cycles)
         if code == faults.DIVERGED:
             undo_epoch(run)
         if run.is_skimmed and (code or job.weight_sum == 0.0):
@@ -90,14 +96,11 @@ def _train(run: Run, call: Call) -> int:
         run.loss_sum += job.loss_sum
         run.weight_sum += job.weight_sum
 
-        rows = 0 if model.state_size else job.count
         if model.state_size:
-            for index in range(job.count):
-                rows += job.lanes[index].steps
             next_windows(learner, job)
         else:
             job.count = 0
-        run.work += cycles_per_update + rows * cycles_per_row
+        run.work += cycles
         if run.work >= next_look or learner.iterate:  # a search or a factorisation may take any time
             next_look, is_late = run.work + CYCLES_PER_LOOK, clock() >= run.pause_at
 
@@ -107,7 +110,7 @@ def _train(run: Run, call: Call) -> int:
                 continue
             if run.is_skimmed:
                 vouch_for_data(run, call, True)
-            _end_epoch(run, call)
+            _end_epoch(run)
             if run.stop_reason or run.epochs_ended == run.epochs_wanted:
                 break
     return vouch_for_data(run, call, False) if run.is_skimmed else faults.OK
@@ -115,11 +118,9 @@ def _train(run: Run, call: Call) -> int:
 
 @kernel
 def continue_run(run: Run, call: Call) -> int:
-    """It uses the threads that the run reserved room for, unless the call allows just one."""
     run.epochs_ended, run.work = 0, 0.0
     run.job.is_evaluated = 0  # a callback may have changed the weights
     mode = flush_denormals()
-    _find_team(run.job, call, run.epochs_wanted * run.epoch_cycles)
     code = _train(run, call)
     run.job.team = dismiss(run.job.team)
     restore_mode(mode)

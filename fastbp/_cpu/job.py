@@ -30,8 +30,6 @@ class Room(Record):
 
 
 class Rooms(Record):
-    """They lie apart, as `malloc` maps the largest blocks afresh each time."""
-
     scratch: Room
     backup: Room  # of what was learnt, to undo training
     extra: Room  # for a second-order optimiser
@@ -76,7 +74,8 @@ class Job(Record):
     width: int
     workspace_size: int  # in bytes
     rooms: Rooms
-    backup_size: int  # in bytes, that the job asks for
+    backup: Ref[Room]  # if it trains: its own, or that of the trainer's job, which lasts from call to call
+    backup_size: int  # in bytes
     # The parts of the scratch.
     workspaces: int
     gradient: Reals

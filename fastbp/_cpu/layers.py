@@ -155,6 +155,7 @@ class _Gradients(Record):
     capacity: int
     first: int
     total: int
+    span_start: int
     gradient: Reals
     add: int
 
@@ -162,7 +163,7 @@ class _Gradients(Record):
 @kernel
 def _gradient_of_piece(task: _Gradients, index: int, thread: int) -> None:
     piece = task.model.pieces[index]
-    rows = Rows(task.memory, task.capacity, task.first, task.total, False, False, no_team())
+    rows = Rows(task.memory, task.capacity, task.first, task.total, False, False, task.span_start, no_team())
     piece_gradient(task.model, piece, rows, task.gradient + piece.at, task.add != 0)
 
 
@@ -173,7 +174,7 @@ _GRADIENT_OF_PIECE = address_of_kernel(_gradient_of_piece)
 def _share_gradients(model: Model, part: Part, rows: Rows, gradient: Reals, add: bool) -> None:
     task = unset(_Gradients)
     task.memory, task.capacity, task.first, task.total = rows.memory, rows.capacity, rows.first, rows.total
-    task.model, task.gradient, task.add = model, gradient, add
+    task.model, task.gradient, task.add, task.span_start = model, gradient, add, rows.span_start
     share_range(rows.team, _GRADIENT_OF_PIECE(), address(task), part.first_piece, part.stop_piece, True)
 
 

@@ -3,6 +3,7 @@
 from fastbp import _faults as faults
 from fastbp._cpu.binding import Data
 from fastbp._cpu.job import Job
+from fastbp._cpu.pacing import Pace
 from fastbp._native.bridge import Call, refuse
 from fastbp._native.compiler import indirect, inline, kernel
 from fastbp._native.records import Doubles, Reals, Record, Ref, offset_of
@@ -67,6 +68,7 @@ class Learner(Record):
     covariance: Doubles
     progress: Progress
     stream: Stream
+    pace: Pace
     job: Job  # for the calls that make one update; `fit` has its own
     data: Data
 

@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 
 from fastbp import _faults as faults
 from fastbp._cpu.batch import differentiate, piece_in, share_pieces
+from fastbp._cpu.cutting import pool_of
 from fastbp._cpu.dense_blocks import deferred_gradient
+from fastbp._cpu.helpers import dismiss, hire
 from fastbp._cpu.job import Job, put_partial
 from fastbp._cpu.learner import Learner, count_update, iterate, refuse_plainly
 from fastbp._cpu.matrix import Matrix, map_vectors
+from fastbp._cpu.pacing import note_update
 from fastbp._cpu.vector_math import VectorMath
 from fastbp._formulas.losses import SSE
 from fastbp._formulas.updates import STEPS, Coefficients, learning_rate, shrink_factor
@@ -20,6 +23,7 @@ from fastbp._native.system import (
     address,
     address_of_kernel,
     as_reals,
+    clock,
     copy_bytes,
     is_finite,
     itemsize,
@@ -140,7 +144,7 @@ def coefficients_of(learner: Learner, rate: float, beta1_power: float, beta2_pow
 def _step_range(update: Update, gradient: Reals, start: int, count: int) -> float:
     learner, size = update.learner, update.learner.model.size
     coefficients = coefficients_of(learner, update.rate, update.beta1_power, update.beta2_power)
-    moments, backup = learner.moments + start, as_reals(update.job.rooms.backup.start) + start
+    moments, backup = learner.moments + start, as_reals(update.job.backup.start) + start
     return _step(
         learner.moment_count * 2 + update.undoable,
         coefficients,
@@ -181,7 +185,7 @@ def copy_learnt(learner: Learner, copy: int, restoring: bool) -> None:
 @inline
 def back_up(learner: Learner, job: Job, restoring: bool) -> None:
     if not learner.searches:  # a search never spoils anything
-        copy_learnt(learner, job.rooms.backup.start, restoring)
+        copy_learnt(learner, job.backup.start, restoring)
 
 
 @inline
@@ -246,4 +250,20 @@ def train(call: Call, learner: Learner, job: Job, undoable: bool) -> int:
     differentiate(job)
     code = learn(call, learner, job, undoable)
     job.defers_gradient = 0
+    return code
+
+
+@inline
+def train_on_threads(call: Call, learner: Learner, job: Job, undoable: bool, threads: int, cycles: float) -> int:
+    """On so many, or on one while that is quicker. The caller dismisses the job's team after its last update."""
+    start = 0.0
+    if threads > 1:
+        if learner.pace.is_alone:
+            job.team = dismiss(job.team)
+        elif not job.team:
+            job.team = hire(pool_of(job), threads)
+        start = clock()
+    code = train(call, learner, job, undoable)
+    if threads > 1:
+        note_update(learner.pace, cycles, clock() - start)
     return code

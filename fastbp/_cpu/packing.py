@@ -92,7 +92,7 @@ def rows_of(block: Block, start: int, stop: int) -> Rows:
     narrow = block.narrow != 0
     first = first_row(block.offsets[start], narrow)
     total = first_row(block.offsets[stop], narrow) - first
-    return Rows(block.memory, block.capacity, first, total, False, narrow, block.team)
+    return Rows(block.memory, block.capacity, first, total, False, narrow, first, block.team)
 
 
 @primitive()

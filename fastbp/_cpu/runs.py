@@ -109,7 +109,7 @@ def open_run(run: Run, call: Call) -> int:
 
     job.model, job.data, job.goal, job.loss = model, data, learner.goal, learner.loss
     job.row_cycles, job.row_threads = learner.job.row_cycles, learner.job.row_threads
-    job.backup_size = learner.job.backup_size
+    job.backup, job.backup_size = job.backup if job.backup else learner.job.rooms.backup, learner.job.backup_size
     run.batch_size, run.best_loss = smaller(learner.batch_size, run.items), math.inf
     run.stop_reason = GOING_ON if run.orders.epochs else EPOCHS
     most_rows = 2.0**62 if learner.truncation == WINDOWS else float(data.total)  # windows may overlap

@@ -81,7 +81,7 @@ def _reserve(call: Call, job: Job, items: int, longest: int, total: int, threads
     if size > model.memory_limit or grow(call, job, job.rooms.scratch, int(size)):
         code = faults.TOO_LONG if training and model.state_size else faults.TOO_LARGE
         return refuse(call, code, faults.X, int(size / 1e6), longest, 0)
-    if grow(call, job, job.rooms.backup, job.backup_size):
+    if job.backup_size and grow(call, job, job.backup, job.backup_size):
         return faults.TOO_LARGE
 
     job.threads, job.block_size, job.cooperative, job.wave = threads, block, cooperative, wave

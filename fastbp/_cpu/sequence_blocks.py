@@ -39,9 +39,9 @@ def _write_last_outputs(job: Job, block: Block, start: int, stop: int) -> None:
         if last >= stop:
             break
         if last >= start:
-            step = rows_of(block, last, last + 1)
+            row = rows_of(block, last, last + 1).first + index
             out = steps_from(job.data.out, block.lanes[index].sequence, 0)
-            write_outputs(job.model, other_rows(step, step.first + index, 1), out)
+            write_outputs(job.model, other_rows(rows_of(block, start, stop), row, 1), out)
 
 
 @inline

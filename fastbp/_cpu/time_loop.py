@@ -156,7 +156,7 @@ def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], ...]:
     def lone_step(
         model: Model, stage: Stage, memory: Reals, capacity: int, row: int, saves: bool, odd: bool, team: Team
     ) -> None:
-        step_forward(model, stage, Rows(memory, capacity, row, 1, True, False, team), saves, odd)
+        step_forward(model, stage, Rows(memory, capacity, row, 1, True, False, 0, team), saves, odd)
 
     variant = f"_{cell.name}_deep" if is_deep else f"_{cell.name}"
     step_alone = Kernel(lone_step, variant)

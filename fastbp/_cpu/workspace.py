@@ -23,45 +23,46 @@ class Rows(NamedTuple):
     total: int
     single: bool  # one row, on its own: products take their low-latency form
     narrow: bool  # the matrices are transposed
+    span_start: int  # the row that passing buffers begin with
     team: Team  # null, unless no other rows are in hand and its threads are free to share the products
 
 
 @inline
 def one_row(memory: Reals, capacity: int, first: int) -> Rows:
-    return Rows(memory, capacity, first, 1, True, False, no_team())
+    return Rows(memory, capacity, first, 1, True, False, 0, no_team())
 
 
 @inline
 def as_single(rows: Rows) -> Rows:
     """The same one row, with constants that leave no loops over rows in whatever is inlined."""
-    return Rows(rows.memory, rows.capacity, rows.first, 1, True, False, rows.team)
+    return Rows(rows.memory, rows.capacity, rows.first, 1, True, False, 0, rows.team)
 
 
 @inline
 def other_rows(rows: Rows, first: int, total: int) -> Rows:
     """Of the same workspace."""
-    return Rows(rows.memory, rows.capacity, first, total, False, rows.narrow, rows.team)
+    return Rows(rows.memory, rows.capacity, first, total, False, rows.narrow, rows.span_start, rows.team)
 
 
 @inline
 def laid_out(rows: Rows, narrow: bool) -> Rows:
     """The same rows, with constants that specialise whatever is inlined."""
-    return Rows(rows.memory, rows.capacity, rows.first, rows.total, False, narrow, rows.team)
+    return Rows(rows.memory, rows.capacity, rows.first, rows.total, False, narrow, rows.span_start, rows.team)
 
 
 @inline
 def view(rows: Rows, buffer: Buffer) -> Matrix:
-    start = rows.memory + buffer.at * rows.capacity
+    start, first = rows.memory + buffer.at * rows.capacity, rows.first - rows.span_start * buffer.is_passing
     if rows.narrow:
-        return Matrix(start + rows.first, buffer.columns, rows.total, rows.capacity)
-    return Matrix(start + rows.first * buffer.stride, rows.total, buffer.columns, buffer.stride)
+        return Matrix(start + first, buffer.columns, rows.total, rows.capacity)
+    return Matrix(start + first * buffer.stride, rows.total, buffer.columns, buffer.stride)
 
 
 @inline
 def input_rows(model: Model, rows: Rows) -> Rows:
     """The same rows, laid out as the network's inputs are."""
     narrow = rows.narrow and not model.stages.product.reads_rows
-    return Rows(rows.memory, rows.capacity, rows.first, rows.total, rows.single, narrow, rows.team)
+    return Rows(rows.memory, rows.capacity, rows.first, rows.total, rows.single, narrow, rows.span_start, rows.team)
 
 
 @inline

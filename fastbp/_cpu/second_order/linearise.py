@@ -78,7 +78,7 @@ def begin_sequence(job: Job, probe: Probe, sequence: int) -> None:
 
 @inline
 def _rows(probe: Probe, first: int, total: int, single: bool) -> Rows:
-    return Rows(probe.memory, 2 * probe.count, first, total, single, False, no_team())
+    return Rows(probe.memory, 2 * probe.count, first, total, single, False, 0, no_team())
 
 
 @inline
