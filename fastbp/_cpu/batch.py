@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastbp._cpu.binding import length_of
-from fastbp._cpu.cutting import GROUP_ROWS, LARGE_SIZE, SHARED_SIZE, narrow_pays
+from fastbp._cpu.cutting import GROUP_ROWS, LARGE_SIZE, SHARED_SIZE, WIDE_SIZE, narrow_pays
 from fastbp._cpu.dense_blocks import (
     differentiate_piece,
     differentiate_sample,
@@ -94,7 +94,7 @@ def _run_waves(job: Job, blocks: int) -> None:
     while job.first_block < blocks and job.count:
         tasks = smaller(job.wave, blocks - job.first_block)
         is_lone = (parts_of_block(job) if job.cooperative else tasks) == 1
-        job.idle_team = job.team if is_lone and job.model.size >= LARGE_SIZE else no_team()
+        job.idle_team = job.team if is_lone and job.model.size >= WIDE_SIZE else no_team()
         if job.cooperative:
             if job.first_pieces:
                 share(job.team, _GATHER(), address(job), parts_of_block(job), True)

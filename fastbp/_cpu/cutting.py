@@ -23,6 +23,7 @@ MOST_NARROW_STEPS = 2**14  # to unfold; the idle rows of longer sequences could 
 GROUP_ROWS = 16  # threads that work on one block split it at multiples of this
 SHARED_SIZE = 8192  # parameters; work on fewer is quicker than handing it to another core
 LARGE_SIZE = 65536  # parameters; more cost too much to stream for a few rows, or to copy for each block
+WIDE_SIZE = 2 * LARGE_SIZE  # parameters; with more, threads that have no block of their own share its products
 UPDATE_OVERHEAD = 400.0  # cycles
 # The least work that pays for a thread that is waiting. Only training finds out when it does not.
 CYCLES_PER_THREAD, CYCLES_PER_UNTRIED_THREAD = 25_000, 70_000
@@ -110,7 +111,7 @@ def block_size(job: Job, items: int, longest: int) -> int:
         most = larger(smaller(most, _cached_narrow_rows(model) // larger(longest, 1) & -lanes()), lanes())
     if cycles(model, items, job.goal) * longest < 2 * CYCLES_PER_THREAD:
         return smaller(items, most)
-    size = larger(_even_size(items, most), 8 if model.size >= LARGE_SIZE else 4)
+    size = larger(_even_size(items, most), 8 if model.size >= WIDE_SIZE else 4)
     return smaller(padded(size) if narrow else size, items)
 
 
@@ -126,7 +127,7 @@ def _useful_threads(job: Job, items: int, longest: int, rows: int) -> int:
     threads = int(smaller(cycles(model, rows, job.goal) / least, float(MOST_THREADS)))
     if threads > 1 and not is_cooperative(model, job.goal, items):
         blocks = pieces_of(items, block_size(job, items, longest))
-        threads = smaller(threads, blocks if blocks > 1 else 2 * model.size // LARGE_SIZE)
+        threads = smaller(threads, blocks if blocks > 1 else 2 * model.size // WIDE_SIZE)
     return larger(threads, int(smaller(rows * job.row_cycles / CYCLES_PER_THREAD, float(job.row_threads))))
 
 

@@ -8,6 +8,7 @@ from fastbp._native.records import Reals, Record
 from fastbp._native.system import address, address_of_kernel, lanes, larger, panel, pieces_of, smaller, unset
 
 VECTORS_PER_TASK = 6000  # multiplications; fewer are done sooner than another core can hear of them
+PRODUCTS_PER_MOVE = 140  # that repay passing one input or sum to another core
 STREAMED_ROWS = 3  # fetching a weight takes as long as multiplying it by so many rows
 
 
@@ -46,8 +47,10 @@ _MULTIPLY_PANELS = address_of_kernel(_multiply_panels)
 def _share(
     team: Team, x: Matrix, w: Panels, start: Matrix, out: Matrix, floor: float, single: bool, backwards: bool
 ) -> None:
-    p, vectors = unset(_Product), w.rows * w.columns // lanes() * larger(out.rows, STREAMED_ROWS)
-    p.tasks = larger(smaller(smaller(team.size, pieces_of(w.columns, panel())), vectors // VECTORS_PER_TASK), 1)
+    p, products = unset(_Product), w.rows * w.columns * larger(out.rows, STREAMED_ROWS)
+    is_worth_moving = products > PRODUCTS_PER_MOVE * out.rows * (w.rows + w.columns // 2)
+    most = smaller(team.size, pieces_of(w.columns, panel())) if is_worth_moving else 1
+    p.tasks = larger(smaller(products // (lanes() * VECTORS_PER_TASK), most), 1)
     p.rows, p.depth, p.columns, p.floor, p.single, p.backwards = out.rows, w.rows, w.columns, floor, single, backwards
     p.x, p.x_stride, p.w = x.data, x.stride, w.data
     p.start, p.start_stride, p.out, p.out_stride = start.data, start.stride, out.data, out.stride
