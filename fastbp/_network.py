@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastbp import _arrays, _checks, _prediction, _scaling, _storage
 from fastbp._arrays import as_finite, as_numbers, in_place
-from fastbp._cpu.entries import Entries, call, entries_for
+from fastbp._cpu.entries import Entries, call, entries_for, has_counted_cores
 from fastbp._device import checked_device
 from fastbp._embed import NETWORK_TYPES, CFunction, Handle, network_handle
 from fastbp._formulas import activations
@@ -139,7 +139,10 @@ class Network:
         """The outputs for many samples, or for sequences, which start from `state` and advance it."""
         if type(x) is np.ndarray and threads is None and device == "cpu":  # most calls need nothing more
             result = _prediction.empty_prediction(self, x) if out is None else out
-            if not self._entries.predict(self._address, 0, x, result, state):
+            fault = self._entries.predict(self._address, 0, x, result, state)
+            if fault and has_counted_cores(fault):
+                fault = self._entries.predict(self._address, 0, x, result, state)
+            if not fault:
                 return result
         threads = None if threads is None else _checks.whole_number("threads", threads)
         if checked_device(device) == "cuda":

@@ -35,11 +35,11 @@ def build(request, dtype):
     return network
 
 
-@pytest.mark.parametrize("sizes", [(1, 1, 1), (2, 3, 5), (7, 4, 2), (67, 3, 6), (5, 130, 66), (100, 21, 1)])
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 2, 2), (2, 3, 5), (7, 4, 2), (67, 3, 6), (5, 130, 66), (100, 21, 1)])
 def test_dense_networks(build, dtype, sizes):
     net = build(sizes[0], [fb.Dense(sizes[1], "relu"), fb.Dense(sizes[2], "sin")])
     net.scaling = fb.Scaling(np.linspace(-1, 1, sizes[0]), np.linspace(1, 2, sizes[0]), 0, 1)
-    for rows in (2, 17, 300):
+    for rows in (2, 17, 300, 1030):
         check_samples(net, dtype, rows)
 
 

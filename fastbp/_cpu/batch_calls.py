@@ -12,7 +12,7 @@ from fastbp._cpu.binding import (
     would_overwrite_x,
 )
 from fastbp._cpu.cutting import all_cycles, choose_threads, pool_of
-from fastbp._cpu.helpers import affordable_threads, dismiss, hire
+from fastbp._cpu.helpers import dismiss, hire
 from fastbp._cpu.job import DIFFERENTIATE, EVALUATE, PREDICT, Job
 from fastbp._cpu.learner import Learner, claim, refuse_plainly, unclaim
 from fastbp._cpu.optimize import finish_gradient, mean_factor, take_step, train_on_threads
@@ -28,17 +28,13 @@ from fastbp._tables import Model
 
 
 @kernel
-def _prepare(call: Call, job: Job, washout: int, is_repeated: bool) -> int:
-    """Find scratch for all of the job's data as one batch, which starts from its state."""
+def _prepare(call: Call, job: Job, washout: int, passes: float) -> int:
+    """Find scratch for all of the job's data as one batch, which starts from its state, to be run so often."""
     data, recurrent = job.data, job.model.state_size
     items, longest = larger(data.sequences if recurrent else data.total, 1), data.longest if recurrent else 1
-    code = choose_threads(call, job, items, longest, data.total)
-    if code:
-        return code
-    threads = job.wanted_threads
-    if threads > 1 and not is_repeated:
-        threads = affordable_threads(pool_of(job), threads, all_cycles(job))
-    code = reserve(call, job, items, longest, data.total, threads)
+    code = choose_threads(call, job, items, longest, data.total, passes)
+    if not code:
+        code = reserve(call, job, items, longest, data.total, job.wanted_threads)
     if not code:
         take_all_data(job, washout)
         if recurrent:
@@ -74,7 +70,7 @@ def predict(model: Model, call: Call) -> int:
     job.model, job.data, job.goal = model, data, PREDICT
     code = bind_prediction(model, call, data)
     if not code:
-        code = _prepare(call, job, 0, False)
+        code = _prepare(call, job, 0, 1.0)
     if not code:
         use_states(job.state_out, data.state)
         _run(job)
@@ -91,7 +87,7 @@ def backward(model: Model, call: Call) -> int:
     if not code:
         code = bind_outputs(model, call, faults.DY, call.arrays[1], data, GIVEN)
     if not code:
-        code = _prepare(call, job, 0, False)
+        code = _prepare(call, job, 0, 1.0)
     if not code:
         attach(call.arrays[2], gradient, 0, 0)
         attach(call.arrays[3], data.out, data.batched, 1)
@@ -103,18 +99,18 @@ def backward(model: Model, call: Call) -> int:
 
 
 @inline
-def prepare_to_evaluate(learner: Learner, call: Call, job: Job, is_repeated: bool) -> int:
+def prepare_to_evaluate(learner: Learner, call: Call, job: Job, passes: float) -> int:
     job.model, job.goal, job.loss = learner.model, EVALUATE, learner.loss
-    return _prepare(call, job, learner.washout, is_repeated)
+    return _prepare(call, job, learner.washout, passes)
 
 
 @inline
-def take_held_out(learner: Learner, call: Call, job: Job, is_repeated: bool, is_checked: bool) -> int:
+def take_held_out(learner: Learner, call: Call, job: Job, passes: float, is_checked: bool) -> int:
     """Check x, y, sample_weight and initial_state, and make them the batch that a job evaluates."""
     model, data = learner.model, job.data
     code = bind_examples(model, call, data, learner.loss, faults.INITIAL_STATE)
     if not code:
-        code = prepare_to_evaluate(learner, call, job, is_repeated)
+        code = prepare_to_evaluate(learner, call, job, passes)
     if code or is_checked:
         return code
     code = check_values(model, call, data, learner.loss, learner.washout, faults.INITIAL_STATE, False)
@@ -126,7 +122,7 @@ def evaluate(learner: Learner, call: Call) -> int:
     """Takes x, y, sample_weight and initial_state."""
     job = local(Job)
     job.data = unset(Data)
-    code = take_held_out(learner, call, job, False, False)
+    code = take_held_out(learner, call, job, 1.0, False)
     if not code:
         _run(job)
         call.value = job.loss_sum * mean_factor(job)
@@ -160,7 +156,7 @@ def _train_on_bound_batch(learner: Learner, call: Call) -> int:
     model, job, data, is_update = learner.model, learner.job, learner.data, not call.arrays[4].kind
     washout = 0 if data.state.kind else learner.washout  # a state in mid-sequence is already past it
     has_state, skims = data.state.kind != 0 and model.state_size != 0, is_update and not learner.iterate
-    code = _prepare(call, job, washout, False)
+    code = _prepare(call, job, washout, 1.0)
     if not code:
         code = check_values(model, call, data, learner.loss, washout, faults.STATE, skims)
     if code:

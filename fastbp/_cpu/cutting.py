@@ -5,7 +5,7 @@ Shapes alone decide the blocks, and sums over blocks are taken in order, so thre
 
 from fastbp import _faults as faults
 from fastbp._costs import MOST_NARROW_ROWS
-from fastbp._cpu.helpers import Pool
+from fastbp._cpu.helpers import Pool, affordable_threads
 from fastbp._cpu.job import DIFFERENTIATE, Job
 from fastbp._cpu.team import MOST_THREADS
 from fastbp._formulas.activations import SOFTMAX
@@ -121,21 +121,23 @@ def pool_of(job: Job) -> Pool:
 
 
 @kernel
-def _useful_threads(job: Job, items: int, longest: int, rows: int) -> int:
-    model = job.model
+def _useful_threads(job: Job, items: int, longest: int, rows: int, passes: float) -> int:
+    model, work = job.model, cycles(job.model, rows, job.goal)
     least = CYCLES_PER_THREAD if job.goal == DIFFERENTIATE else CYCLES_PER_UNTRIED_THREAD
-    threads = int(smaller(cycles(model, rows, job.goal) / least, float(MOST_THREADS)))
+    threads = int(smaller(work / least, float(MOST_THREADS)))
     if threads > 1 and not is_cooperative(model, job.goal, items):
         blocks = pieces_of(items, block_size(job, items, longest))
         threads = smaller(threads, blocks if blocks > 1 else 2 * model.size // WIDE_SIZE)
-    return larger(threads, int(smaller(rows * job.row_cycles / CYCLES_PER_THREAD, float(job.row_threads))))
+    threads = larger(threads, int(smaller(rows * job.row_cycles / CYCLES_PER_THREAD, float(job.row_threads))))
+    return affordable_threads(pool_of(job), threads, passes * (work + rows * job.row_cycles)) if threads > 1 else 1
 
 
 @inline
-def choose_threads(call: Call, job: Job, items: int, longest: int, rows: int) -> int:
-    """Set how many the job wants, of those that the call allows. Only Python can count the cores."""
-    useful = 1 if call.threads == 1 else _useful_threads(job, items, longest, rows)
-    if useful > 1 and not call.threads and clock() > pool_of(job).cores_known_until:
-        return refuse(call, faults.CORES_UNKNOWN, faults.X, 0, 0, 0)
-    job.wanted_threads = smaller(useful, call.threads if call.threads else pool_of(job).cores) if useful > 1 else 1
+def choose_threads(call: Call, job: Job, items: int, longest: int, rows: int, passes: float) -> int:
+    """Set how many the job wants for so many such batches, of those that the call allows."""
+    job.wanted_threads = 1 if call.threads == 1 else _useful_threads(job, items, longest, rows, passes)
+    if job.wanted_threads > 1:
+        if not call.threads and clock() > pool_of(job).cores_known_until:  # only Python can count them
+            return refuse(call, faults.CORES_UNKNOWN, faults.X, 0, 0, 0)
+        job.wanted_threads = smaller(job.wanted_threads, call.threads if call.threads else pool_of(job).cores)
     return faults.OK

@@ -90,9 +90,17 @@ def value_of(result: Any) -> float:
     return result
 
 
-def call(entry: Callable[..., Any], owner: int, *arrays: Any, threads: int | None = 1) -> float:
-    """Call an entry, with as many threads as it wants and may have, and raise its fault if it has one."""
-    while type(result := entry(owner, threads or 0, *arrays)) is tuple and result[0] == _faults.CORES_UNKNOWN:
+def has_counted_cores(fault: tuple[int, ...]) -> bool:
+    """Count them, if that is all that the entry lacked."""
+    if fault[0] == _faults.CORES_UNKNOWN:
         POOL.cores = usable_cores()
         POOL.cores_known_until = clock() + _RECOUNT_SECONDS
-    return value_of(result)
+    return fault[0] == _faults.CORES_UNKNOWN
+
+
+def call(entry: Callable[..., Any], owner: int, *arrays: Any, threads: int | None = 1) -> float:
+    """Call an entry, with as many threads as it wants and may have, and raise its fault if it has one."""
+    while type(result := entry(owner, threads or 0, *arrays)) is tuple:
+        if not has_counted_cores(result):
+            raise _faults.exception(*result)
+    return result

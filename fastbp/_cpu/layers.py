@@ -10,10 +10,10 @@ from fastbp._cpu.matmul import (
     outer_product,
     transpose_into,
 )
-from fastbp._cpu.matrix import Column, Matrix, Panels, column_range, copy, repeated, row_range
+from fastbp._cpu.matrix import SPREAD, Column, Matrix, Panels, column_range, copy, repeated, row_range
 from fastbp._cpu.shared_products import multiply_together
 from fastbp._cpu.team import no_team, share_range
-from fastbp._cpu.workspace import Rows, laid_out, view
+from fastbp._cpu.workspace import Rows, laid_out, unit_range, view
 from fastbp._formulas.activations import SOFTMAX
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Reals, Record, Ref
@@ -36,12 +36,12 @@ def affine_forward(model: Model, stage: Stage, x: Matrix, rows: Rows) -> None:
     """sums = bias + x · weights."""
     sums, w = view(rows, stage.sums), weights_of(model, stage.product)
     bias = repeated(model.weights + stage.bias, sums)
-    if rows.narrow:
+    if rows.narrow and stage.product.reads_rows:
         copy(Column(bias.data, 1), sums)
-        if stage.product.reads_rows:
-            add_transposed_product(x, w, sums)
-        else:
-            multiply_columns(w, not stage.product.flipped, x, sums, sums, stage.floor)
+        add_transposed_product(x, w, sums)
+    elif rows.narrow:
+        spread = Matrix(bias.data, sums.rows, sums.columns, SPREAD)
+        multiply_columns(w, not stage.product.flipped, x, spread, sums, stage.floor)
     elif stage.product.flipped:
         multiply_transposed(x, w, bias, sums, rows.single)
     else:
@@ -51,10 +51,14 @@ def affine_forward(model: Model, stage: Stage, x: Matrix, rows: Rows) -> None:
 @inline
 def bias_unfed_sums(model: Model, stage: Stage, rows: Rows) -> None:
     """Sums that the inputs do not feed, as in a GRU, start from their bias."""
-    fed = padded(stage.product.rows if stage.product.flipped else stage.product.columns)
-    if stage.sums.columns > fed and not rows.narrow:
-        rest = column_range(view(rows, stage.sums), fed, stage.sums.columns - fed)
-        copy(repeated(model.weights + (stage.bias + fed), rest), rest)
+    fed = stage.product.rows if stage.product.flipped else stage.product.columns
+    fed = fed if rows.narrow else padded(fed)
+    if stage.sums.columns > fed:
+        rest, bias = unit_range(rows, view(rows, stage.sums), fed, stage.sums.columns - fed), model.weights + stage.bias
+        if rows.narrow:
+            copy(Column(bias + fed, 1), rest)
+        else:
+            copy(repeated(bias + fed, rest), rest)
 
 
 @inline

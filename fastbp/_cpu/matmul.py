@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from fastbp._cpu.matrix import Matrix, Panels, column_range, row_range, transposed_squares
+from fastbp._cpu.matrix import SPREAD, Matrix, Panels, column_range, row_range, transposed_squares
 from fastbp._native import target
 from fastbp._native.compiler import inline, kernel, primitive
-from fastbp._native.emitter import Emitter, Value, Variable
+from fastbp._native.emitter import INT, Emitter, Value, Variable
 from fastbp._native.records import Real, Reals
 from fastbp._native.system import lanes, padded, panel, smaller
 from fastbp._tables import NO_FLOOR
@@ -23,6 +23,16 @@ def _accumulate(e: Emitter, sums: list[Variable], number: Value, row: list[Value
     factor = e.vector(e.load_scalar(number))
     for total, vector in zip(sums, row, strict=True):
         total.value += factor * vector
+
+
+def _store_tile(e: Emitter, tile: list[list[Variable]], top: Value, start: Any, out: Any, floor: Value) -> None:
+    for is_spread in e.cases((start.stride == SPREAD).cast(INT), (1, 0)):
+        source, destination = start.data + top * start.stride, out.data + top * out.stride
+        for sums in tile:
+            row = [e.load_scalar(source)] * len(sums) if is_spread else _load_row(e, source, len(sums))
+            for v, (total, before) in enumerate(zip(sums, row, strict=True)):
+                e.store(destination + v * e.lanes, e.maximum(total.value + before, floor))
+            source, destination = source + start.stride, destination + out.stride
 
 
 @primitive()
@@ -43,11 +53,7 @@ def _tiles(e: Emitter, left: Any, step: Value, right: Any, start: Any, out: Any,
                     row = _load_row(e, right.data + k * right.stride, vectors)
                     for r, sums in enumerate(tile):
                         _accumulate(e, sums, corner + k * step + r * left.stride, row)
-                source, destination = start.data + top * start.stride, out.data + top * out.stride
-                for sums in tile:
-                    for v, before in enumerate(_load_row(e, source, vectors)):
-                        e.store(destination + v * e.lanes, e.maximum(before + sums[v].value, floor))
-                    source, destination = source + start.stride, destination + out.stride
+                _store_tile(e, tile, top, start, out, floor)
 
 
 @kernel
@@ -212,7 +218,7 @@ def _multiply_all_columns(w: Panels, transposed: bool, x: Matrix, start: Matrix,
                 own,
                 transposed,
                 column_range(row_range(x, used, 0), column, width),
-                column_range(row_range(so_far, made, 0), column, width),
+                column_range(row_range(so_far, made, 0), 0 if so_far.stride == SPREAD else column, width),
                 column_range(row_range(out, made, 0), column, width),
                 floor,
             )
@@ -220,7 +226,7 @@ def _multiply_all_columns(w: Panels, transposed: bool, x: Matrix, start: Matrix,
 
 @inline
 def multiply_columns(w: Panels, transposed: bool, x: Matrix, start: Matrix, out: Matrix, floor: float) -> None:
-    """out = start + w · x, or max(start + wᵀ · x, floor), where each sample is a column."""
+    """out = start + w · x, or max(start + wᵀ · x, floor), where each sample is a column. `start` may be SPREAD."""
     if (w.columns <= panel()) & (out.columns <= panel()):
         _multiply_some_columns(w, transposed, x, start, out, floor)
     else:

@@ -7,6 +7,8 @@ from fastbp._native.compiler import inline, primitive
 from fastbp._native.emitter import DOUBLE, INT, Emitter, Value, Variable
 from fastbp._native.records import Reals
 
+SPREAD = 1  # as a stride: each row is one number, repeated
+
 
 class Matrix(NamedTuple):
     """At least one row and one column. Rows are padded with zeros to whole vectors."""

@@ -85,7 +85,7 @@ def _begin_member(queue: Queue, member: Member, run: Run, call: Call) -> int:
     run.claimed = claim_as(run.learner.model, queue.caller)
     code = refuse_plainly(call, faults.BUSY, 0) if run.claimed < 0 else open_run(run, call)
     if not code and run.orders.validation.x.kind:
-        code = prepare_to_evaluate(run.learner, call, run.judge, True)
+        code = prepare_to_evaluate(run.learner, call, run.judge, 1.0)
     if not code:
         forget_stream(run.learner)
     return code

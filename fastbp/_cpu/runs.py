@@ -115,8 +115,9 @@ def open_run(run: Run, call: Call) -> int:
     most_rows = 2.0**62 if learner.truncation == WINDOWS else float(data.total)  # windows may overlap
     rows = int(smaller(float(run.batch_size) * longest, most_rows))
     run.update_cycles = update_cycles(job, rows)
-    run.epoch_cycles = run.update_cycles * data.total / rows * (longest / learner.stride if is_sliding else 1.0)
-    code = choose_threads(call, job, run.batch_size, longest, rows)
+    updates = data.total / rows * (longest / learner.stride if is_sliding else 1.0)
+    run.epoch_cycles = run.update_cycles * updates
+    code = choose_threads(call, job, run.batch_size, longest, rows, updates * run.orders.epochs)
     if not code:
         code = reserve(call, job, run.batch_size, longest, rows, job.wanted_threads)
     if code:
@@ -184,7 +185,7 @@ def undo_epoch(run: Run) -> None:
 def add_validation(run: Run, call: Call) -> int:
     """Takes what `begin_run` does."""
     run.judge.data = run.orders.validation
-    return take_held_out(run.learner, call, run.judge, True, run.was_checked != 0)
+    return take_held_out(run.learner, call, run.judge, run.orders.epochs, run.was_checked != 0)
 
 
 @inline

@@ -45,7 +45,8 @@ def _take(job: Job, size: int) -> Address:
 @inline
 def capacity_for(job: Job, rows: float, running: int, narrow: bool) -> float:
     """Of a workspace for a block of so many rows, and for the next states of the sequences that are running."""
-    rows = (rows if job.goal == DIFFERENTIATE else smaller(rows, float(SPAN_ROWS))) + running
+    keeps_one_span = job.model.state_size != 0 and job.goal != DIFFERENTIATE
+    rows = (smaller(rows, float(SPAN_ROWS)) if keeps_one_span else rows) + running
     # An odd number of vectors, so that the rows of a narrow matrix spread over the cache, and one to spare.
     return float((pieces_of(int(rows), lanes()) + 1 | 1) * lanes()) if narrow else rows
 

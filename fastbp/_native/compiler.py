@@ -22,6 +22,7 @@ from fastbp._native.target import Precision
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
+MOST_C_ARGUMENTS = 6  # a kernel with more can be called only by other kernels
 
 
 class _Compiled:
@@ -120,13 +121,22 @@ def _function_type(context: Any, result: types.Type, arguments: Sequence[types.T
     return ir.FunctionType(returned, [*map(context.get_value_type, arguments)])
 
 
+def _convention(shape: ir.FunctionType) -> str:
+    """More arguments than C passes in registers get a convention that passes twelve, and saves none."""
+
+    def words(kind: ir.Type) -> int:
+        return sum(map(words, kind.elements)) if isinstance(kind, ir.Aggregate) else 1
+
+    return "preserve_nonecc" if target.IS_X86 and sum(map(words, shape.args)) > MOST_C_ARGUMENTS else ""
+
+
 def _call(context: Any, builder: ir.IRBuilder, function: ir.Value, arguments: Sequence[Any]) -> Any:
-    result = builder.call(function, arguments)
+    result = builder.call(function, arguments, cconv=_convention(function.type.pointee))
     return context.get_dummy_value() if result.type == ir.VoidType() else result
 
 
 class Kernel(_Compiled, Generic[P, R]):
-    """A Numba function with its own machine code, cached on disk. Its annotations are its C signature."""
+    """A Numba function with its own machine code, cached on disk. Its annotations are its signature."""
 
     _by_name: ClassVar[dict[str, "Kernel[Any, Any]"]] = {}
 
@@ -152,6 +162,7 @@ class Kernel(_Compiled, Generic[P, R]):
     def callable(self, chosen: Precision, releases_gil: bool = False) -> Callable[..., int]:
         """The kernel as a function of integers and addresses."""
         if (key := (chosen, releases_gil)) not in self._callables:
+            assert self.function.__code__.co_argcount <= MOST_C_ARGUMENTS
             kind = ctypes.CFUNCTYPE if releases_gil else ctypes.PYFUNCTYPE
             arguments = [ctypes.c_int64] * self.function.__code__.co_argcount
             self._callables[key] = kind(ctypes.c_int64, *arguments)(self.address(chosen))
@@ -172,12 +183,14 @@ class Kernel(_Compiled, Generic[P, R]):
                 return argument.ir
             return cgutils.make_anonymous_struct(e.builder, [*map(pack, argument)])
 
-        e.builder.call(self.declare(e.builder.module), [*map(pack, arguments)])
+        function = self.declare(e.builder.module)
+        e.builder.call(function, [*map(pack, arguments)], cconv=function.calling_convention)
 
     def declare(self, module: ir.Module) -> ir.Function:
         shape = _function_type(internals.target_context(), *self.resolve())
         function = cgutils.get_or_insert_function(module, shape, self._symbol())
         function.attributes.add("nounwind")
+        function.calling_convention = _convention(shape)
         return function
 
     def _symbol(self) -> str:
