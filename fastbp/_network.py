@@ -63,7 +63,7 @@ class Network:
         # Products and transposes read, and ignore, up to a vector's length of rows beyond a matrix.
         self._weights = aligned_zeros(model.size + precision.lanes * precision.panel, self._dtype)[: model.size]
         model.weights, model.last_only = address_of(self._weights), readout == "last"
-        self._units = Units(model, self._layers[-1], precision.lanes)
+        self._units = Units(model, self._layers[-1], precision)
         self._address, self._numba_type_ = address_of(model), NETWORK_TYPES[precision.name]
 
     @functools.cached_property

@@ -5,6 +5,7 @@ import numpy as np
 from fastbp import _scaling
 from fastbp._layers import Layer, Recurrent
 from fastbp._native.records import address_of, aligned_zeros
+from fastbp._native.target import Precision
 from fastbp._scaling import Scaling
 from fastbp._tables import Model
 
@@ -21,10 +22,10 @@ def check_outputs_can_be_scaled(last: Layer) -> None:
 class Units:
     """Offset, scale and reciprocal for each side. Kernels keep their addresses, so they change in place."""
 
-    def __init__(self, model: Model, last: Layer, lanes: int) -> None:
+    def __init__(self, model: Model, last: Layer, precision: Precision) -> None:
         self._sizes, self._last = (model.inputs, model.outputs), last
         self._records = (model.input_units, model.output_units)
-        self.tables = [aligned_zeros(3 * (size + -size % lanes), np.float64).reshape(3, -1) for size in self._sizes]
+        self.tables = [aligned_zeros(3 * precision.padded(size), np.float64).reshape(3, -1) for size in self._sizes]
         self.fingerprint = b""  # equal only for equal scalings
         for table, record in zip(self.tables, self._records, strict=True):
             table[1:] = 1

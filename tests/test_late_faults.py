@@ -84,3 +84,15 @@ def test_a_bad_input_that_no_update_would_meet(options):
     trainer, x, y = problem("saturating")
     x[699, 0] = np.nan
     assert_refused(trainer, lambda: trainer.fit(x, y, **options), "row 699")
+
+
+@pytest.mark.parametrize("row", [0, 699])
+@pytest.mark.parametrize("slice_seconds", [1e-9, 60])
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_a_late_missing_target_changes_the_mean_weight_from_the_start(kind, slice_seconds, row, monkeypatch):
+    monkeypatch.setattr(_fitting, "SLICE_SECONDS", slice_seconds)
+    (trainer, x, y), twin = problem(kind), problem(kind)[0]
+    y[row, 0], options = np.nan, {"epochs": 2, "sample_weight": np.linspace(0.1, 9, 700)}
+    expected = twin.fit(x, y, max_seconds=1e6, **options)  # with a deadline, the data is scanned first
+    assert trainer.fit(x, y, **options).loss == expected.loss
+    assert pickle.dumps(trainer) == pickle.dumps(twin)

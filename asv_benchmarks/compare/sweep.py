@@ -20,6 +20,7 @@ from .tables import figure, loss_cell, print_table
 from .timing import BLAS_PAUSE_SECONDS, Side, race
 
 ROUNDS = 3
+LOSS_TOLERANCE = 0.02
 PREDICT_SECONDS, MOST_REPEATS = 0.01, 100
 TORCH_FLOPS = 5e6  # in one update. Below this, PyTorch's cost for each operation loses to a scan
 
@@ -39,6 +40,12 @@ class Result(NamedTuple):
     @property
     def ratio(self):
         return self.peer.seconds / self.ours.seconds
+
+    @property
+    def disagrees(self):
+        """Each side draws its own random batches, so only the others must reach the same loss."""
+        is_random = layout.is_random(self.case) or "estimator" in self.name
+        return not is_random and not math.isclose(self.ours.result, self.peer.result, rel_tol=LOSS_TOLERANCE)
 
 
 def _race(run, peers, repeats=1):
@@ -153,6 +160,9 @@ def _print_summary(results):
     print(f"\nMedian ratio: {figure(statistics.median(result.ratio for result in results))}×. The worst:\n")
     for result in results[:5]:
         print(f"- {figure(result.ratio)}× {result.peer.name}, {result.name}")
+    for result in results:
+        if result.disagrees:
+            print(f"\n**The losses differ** in {result.name}")
     narrow = [result for result in results if max(result.case.sizes) <= NARROW]
     good = sum(result.ratio >= FAST or result.share >= NEAR_PEAK for result in narrow)
     slower = sum(result.ratio < 1 for result in results)

@@ -17,7 +17,7 @@ from fastbp._cpu.job import DIFFERENTIATE, EVALUATE, PREDICT, Job
 from fastbp._cpu.learner import Learner, claim, refuse_plainly, unclaim
 from fastbp._cpu.optimize import finish_gradient, mean_factor, take_step, train_on_threads
 from fastbp._cpu.parameters import export_vector, import_vector
-from fastbp._cpu.scan import check_values
+from fastbp._cpu.scan import IN_FULL, SKIM, check_values
 from fastbp._cpu.scratch import release, reserve
 from fastbp._cpu.sources import Source
 from fastbp._formulas.losses import GIVEN
@@ -113,7 +113,7 @@ def take_held_out(learner: Learner, call: Call, job: Job, passes: float, is_chec
         code = prepare_to_evaluate(learner, call, job, passes)
     if code or is_checked:
         return code
-    code = check_values(model, call, data, learner.loss, learner.washout, faults.INITIAL_STATE, False)
+    code = check_values(model, call, data, learner.loss, learner.washout, faults.INITIAL_STATE, IN_FULL)
     return code if code or call.value else refuse_plainly(call, faults.NOTHING_TO_SCORE, 0)
 
 
@@ -158,7 +158,7 @@ def _train_on_bound_batch(learner: Learner, call: Call) -> int:
     has_state, skims = data.state.kind != 0 and model.state_size != 0, is_update and not learner.iterate
     code = _prepare(call, job, washout, 1.0)
     if not code:
-        code = check_values(model, call, data, learner.loss, washout, faults.STATE, skims)
+        code = check_values(model, call, data, learner.loss, washout, faults.STATE, SKIM if skims else IN_FULL)
     if code:
         return code
     if has_state:
@@ -174,7 +174,7 @@ def _train_on_bound_batch(learner: Learner, call: Call) -> int:
     job.team = dismiss(job.team)
     restore_mode(mode)
     if skims and (code or job.weight_sum == 0.0):  # nothing has changed, and bad data may be why
-        fault = check_values(model, call, data, learner.loss, washout, faults.STATE, False)
+        fault = check_values(model, call, data, learner.loss, washout, faults.STATE, IN_FULL)
         code, call.value = fault if fault else code, 0.0
     if has_state and not code and job.weight_sum == 0.0 and not _states_are_finite(job):  # or the loss would tell
         code = refuse_plainly(call, faults.DIVERGED, learner.progress.updates + 1)

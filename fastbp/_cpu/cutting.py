@@ -19,6 +19,7 @@ SPAN_ROWS = 128  # steps × sequences that go through all the layers together, w
 CACHED_BYTES = 8 * 2**20  # of a workspace, that can be expected to stay in the last level of cache
 BLOCK_BYTES = 20_000  # of a narrow block, that can be expected to stay in the first level
 FEWEST_NARROW_LANES = 4  # fewer wait on latency in either layout
+FEWEST_STREAMED_LANES = 4  # a block of fewer waits for its weights
 MOST_NARROW_STEPS = 2**14  # to unfold; the idle rows of longer sequences could take much memory
 GROUP_ROWS = 16  # threads that work on one block split it at multiples of this
 SHARED_SIZE = 8192  # parameters; work on fewer is quicker than handing it to another core
@@ -111,7 +112,9 @@ def block_size(job: Job, items: int, longest: int) -> int:
         most = larger(smaller(most, _cached_narrow_rows(model) // larger(longest, 1) & -lanes()), lanes())
     if cycles(model, items, job.goal) * longest < 2 * CYCLES_PER_THREAD:
         return smaller(items, most)
-    size = larger(_even_size(items, most), 8 if model.size >= WIDE_SIZE else 4)
+    if items < 2 * FEWEST_STREAMED_LANES and model.size >= WIDE_SIZE:
+        return items
+    size = larger(_even_size(items, most), FEWEST_STREAMED_LANES)
     return smaller(padded(size) if narrow else size, items)
 
 

@@ -6,7 +6,7 @@ from fastbp._cpu.job import Job
 from fastbp._cpu.learner import CHUNKS, Learner
 from fastbp._cpu.optimize import coefficients_of, scheduled_rate
 from fastbp._cpu.runs import Run
-from fastbp._cpu.scan import check_values
+from fastbp._cpu.scan import IN_FULL, check_values
 from fastbp._cpu.schedule import move_lanes, open_lanes, put_in_order, slide_lanes
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel
@@ -42,7 +42,7 @@ def check_examples(batch: Batch, call: Call) -> int:
     code = describe_examples(batch, call)
     if code:
         return code
-    return check_values(batch.model, call, batch.data, batch.loss, batch.washout, batch.state_argument, False)
+    return check_values(batch.model, call, batch.data, batch.loss, batch.washout, batch.state_argument, IN_FULL)
 
 
 class Script(Record):

@@ -11,7 +11,7 @@ from fastbp._cpu.learner import WINDOWS, Progress
 from fastbp._cpu.optimize import back_up, mean_factor, train_on_threads
 from fastbp._cpu.runs import Run, close_epoch, undo_epoch, vouch_for_data
 from fastbp._cpu.schedule import begin_sequences, next_windows, put_in_order
-from fastbp._formulas.losses import SSE
+from fastbp._formulas.losses import CROSS_ENTROPY, SSE
 from fastbp._native.bridge import Call
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.system import clock, copy_bytes, flush_denormals, restore_mode, size_of, smaller
@@ -46,6 +46,14 @@ def _rows_in_hand(job: Job) -> int:
     for index in range(job.count if job.model.state_size else 0):
         rows += job.lanes[index].steps
     return rows
+
+
+@inline
+def _calls_for_scan(job: Job) -> bool:
+    """Whether the batch proved nothing about its numbers, or lacked targets that the mean weight counted on."""
+    if job.data.weights.kind and not job.model.state_size and job.loss != CROSS_ENTROPY:
+        return job.weight_sum == 0.0 or job.targets != job.count * job.model.outputs
+    return job.weight_sum == 0.0
 
 
 @inline
@@ -88,8 +96,10 @@ def _train(run: Run, call: Call) -> int:
         code = train_on_threads(call, learner, job, undoable, threads, cycles)
         if code == faults.DIVERGED:
             undo_epoch(run)
-        if run.is_skimmed and (code or job.weight_sum == 0.0):
+        if run.is_skimmed and (code or _calls_for_scan(job)):
             fault = vouch_for_data(run, call, False)
+            if not (fault or run.place):
+                continue
             code = fault if fault else code
         if code:
             return code

@@ -19,7 +19,7 @@ from fastbp._cpu.learner import (
     unclaim,
 )
 from fastbp._cpu.optimize import back_up, copy_learnt
-from fastbp._cpu.scan import check_state, scan
+from fastbp._cpu.scan import IN_FULL, SKIM, SKIM_COMPLETE, check_state, scan
 from fastbp._cpu.schedule import windows_in
 from fastbp._cpu.scratch import grow, release, reserve
 from fastbp._native.bridge import Call
@@ -133,7 +133,7 @@ def open_run(run: Run, call: Call) -> int:
 
 
 @kernel
-def _scan(run: Run, call: Call, skims: bool) -> int:
+def _scan(run: Run, call: Call, skims: int) -> int:
     learner = run.learner
     window = learner.length if learner.truncation == SLIDING else 0
     code = scan(learner.model, call, run.orders.data, learner.loss, learner.washout, window, learner.stride, skims)
@@ -155,20 +155,21 @@ def begin_run(run: Run, call: Call) -> int:
         return code
     code = check_state(model, call, data, faults.INITIAL_STATE)
     if not code:
-        code = _scan(run, call, run.is_skimmed != 0)
+        code = _scan(run, call, (SKIM if model.state_size else SKIM_COMPLETE) if run.is_skimmed else IN_FULL)
     run.weight_factor = data.weight_factor
     return code
 
 
 @kernel
 def vouch_for_data(run: Run, call: Call, is_proven: bool) -> int:
-    """Finish with data that was only skimmed. If it is bad, go back to where the run began."""
+    """Finish with data that was only skimmed. If it is bad, or was weighed wrongly, go back to the start."""
     learner, run.is_skimmed = run.learner, 0
-    code = faults.OK if is_proven else _scan(run, call, False)
-    if code:
+    code = faults.OK if is_proven else _scan(run, call, IN_FULL)
+    if code or run.orders.data.weight_factor != run.weight_factor:
         undo_epoch(run)
-        learner.model.as_built = run.was_as_built
-    else:
+        learner.model.as_built, run.weight_factor = run.was_as_built, run.orders.data.weight_factor
+        run.place = run.job.count = 0
+    if not code:
         forget_stream(learner)
     return code
 

@@ -26,6 +26,7 @@ from fastbp._native.compiler import inline, kernel
 from fastbp._native.system import as_ints, is_finite, larger, rounded, smaller
 from fastbp._tables import Model, Rescaling
 
+IN_FULL, SKIM, SKIM_COMPLETE = range(3)
 SUM_TOLERANCE = 1e-3  # for probabilities that were rounded for a file, or computed in float32
 
 
@@ -170,16 +171,17 @@ def _weigh_steps(model: Model, call: Call, data: Data, sequence: int, scored: in
 
 
 @kernel
-def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: int, stride: int, skims: bool) -> int:
+def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: int, stride: int, skims: int) -> int:
     """Sets `call.value` to the number of scored targets.
 
     Steps before `washout` are not scored, nor those before the last `stride` of the first `window`.
     If it `skims`, it passes over the numbers that would make an update diverge if they were bad, and may count
     missing targets. Then every batch must lead to a sound update, or else be undone and scanned in full.
+    `weight_factor` depends on that count, so with weights it skims the targets only if told that none is missing.
     """
     x_units, y_units = to_scaled(model.input_units), to_scaled(model.output_units)
     y_fault = faults.NOT_A_PROBABILITY if is_entropy(loss) else faults.INFINITE_TARGET
-    targets, weight, skims_targets = 0, 0.0, skims and not (data.weights.kind or is_entropy(loss))
+    targets, weight, skims_targets = 0, 0.0, skims >= (SKIM_COMPLETE if data.weights.kind else SKIM)
     for sequence in range(data.sequences if data.total else 0):
         length = length_of(data, sequence)
         if not length:
@@ -193,7 +195,7 @@ def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: 
         present = 0
         for part in range(0 if data.labels else 2):  # the unscored steps, then the scored
             start, stop = (scored, length) if part else (with_target, scored)
-            if part and skims_targets:
+            if part and skims_targets and not is_entropy(loss):
                 present = (stop - start) * model.outputs
             elif start < stop:
                 found = _survey_rows(
@@ -231,9 +233,7 @@ def check_state(model: Model, call: Call, data: Data, argument: int) -> int:
 
 
 @inline
-def check_values(
-    model: Model, call: Call, data: Data, loss: int, washout: int, state_argument: int, skims: bool
-) -> int:
+def check_values(model: Model, call: Call, data: Data, loss: int, washout: int, state_argument: int, skims: int) -> int:
     """Of one batch of whole sequences. Sets `call.value` to the number of scored targets."""
     code = check_state(model, call, data, state_argument)
     if not code:

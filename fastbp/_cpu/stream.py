@@ -13,7 +13,7 @@ from fastbp._cpu.matrix import Matrix
 from fastbp._cpu.optimize import learn, mean_factor, train
 from fastbp._cpu.passes import backward, is_entropy, no_steps, score
 from fastbp._cpu.sample_calls import forward_sample, run_with_scratch, sample_row, store_state
-from fastbp._cpu.scan import scan
+from fastbp._cpu.scan import IN_FULL, scan
 from fastbp._cpu.schedule import advance_contexts
 from fastbp._cpu.scratch import reserve
 from fastbp._cpu.sources import Picks, Source, own_kind, read_number
@@ -83,7 +83,7 @@ def _scan_sample(learner: Learner, call: Call) -> int:
     attach(call.arrays[0], sample.x, 0, 0)
     attach(call.arrays[1], sample.y, 0, 0)
     sample.sequences, sample.longest, sample.total, sample.labels = 1, 1, 1, _has_label(learner, call.arrays[1])
-    return scan(learner.model, call, sample, learner.loss, 0, 0, 0, False)
+    return scan(learner.model, call, sample, learner.loss, 0, 0, 0, IN_FULL)
 
 
 @inline

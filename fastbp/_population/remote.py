@@ -15,7 +15,7 @@ from fastbp._trainer import Trainer
 
 
 def _fit_group(pickled: bytes, datasets: list[MemberData], options: FitOptions, threads: int | None) -> list[History]:
-    """Runs on a worker. The trainers come as bytes, so a dataset that is run again starts from the same ones."""
+    """Runs on a worker. The trainers come as bytes, so a task that is run again starts from the same ones."""
     trainers = pickle.loads(pickled)
     return run_here(trainers, checked_twins(trainers, datasets, options), threads, lambda done: None)
 
