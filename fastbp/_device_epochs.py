@@ -50,7 +50,7 @@ class DeviceEpochs(Epochs):
         self._carried, self._ends_epoch, self._totals = NOTHING, False, (0.0, 0.0)
 
     def begin(self, threads: int | None, may_skim: bool = False) -> None:
-        self._was_checked = self.is_checked
+        self._was_checked = bool(self.record.weight_factor)  # now, as the scan on the device sets it
         if not self._was_checked:
             learner = self.learning.record
             batch, window = batch_for(self.learning, learner.washout), learner.length * (learner.truncation == SLIDING)

@@ -41,10 +41,6 @@ class Epochs:
         orders.patience = 0 if options.patience is None else max(options.patience, 1)
 
     @property
-    def is_checked(self) -> bool:
-        return bool(self.record.weight_factor)
-
-    @property
     def stop_reason(self) -> str | None:
         return STOP_REASONS[self.record.stop_reason]
 
@@ -64,8 +60,14 @@ class Epochs:
 
     def begin(self, threads: int | None, may_skim: bool = False) -> None:
         """Check the data and reserve memory. If it may skim, `advance` must follow to finish the check."""
-        self.threads, self.record.is_skimmed = threads, may_skim
+        self.threads, self.record.orders.may_skim = threads, may_skim
         call(self.entries.begin_run, self.address, *self.data, threads=threads)
+
+    def finish_check(self) -> None:
+        """Scan in full what `begin` only skimmed."""
+        if self.record.is_skimmed:
+            self.record.weight_factor = 0.0
+            self.begin(self.threads)
 
     def add_validation(self, data: Examples) -> None:
         call(self.entries.add_validation, self.address, *data, threads=self.threads)

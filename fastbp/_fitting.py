@@ -113,6 +113,7 @@ class Fit:
             try:
                 self.epochs.add_validation(self.validation)
             except ValueError as error:
+                self.epochs.finish_check()  # a fault that both have is the training data's
                 raise ValueError(f"in validation, {error}") from None
 
     def run(self, threads: int | None, report: Callable[[float, float | None], None]) -> History:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fastbp import _arrays, _checks, _prediction, _scaling, _storage
 from fastbp._arrays import as_finite, as_numbers, in_place
-from fastbp._cpu.entries import Entries, call, entries_for, has_counted_cores
+from fastbp._cpu.entries import Entries, call, cores_for, entries_for
 from fastbp._device import checked_device
 from fastbp._embed import NETWORK_TYPES, CFunction, Handle, network_handle
 from fastbp._formulas import activations
@@ -140,8 +140,8 @@ class Network:
         if type(x) is np.ndarray and threads is None and device == "cpu":  # most calls need nothing more
             result = _prediction.empty_prediction(self, x) if out is None else out
             fault = self._entries.predict(self._address, 0, x, result, state)
-            if fault and has_counted_cores(fault):
-                fault = self._entries.predict(self._address, 0, x, result, state)
+            if fault and (cores := cores_for(fault)):
+                fault = self._entries.predict(self._address, cores, x, result, state)
             if not fault:
                 return result
         threads = None if threads is None else _checks.whole_number("threads", threads)

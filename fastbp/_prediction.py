@@ -56,8 +56,9 @@ def backward(network: Network, given: Any, dy: Any) -> tuple[np.ndarray, Any]:
     x = _arrays.as_inputs(given, network.inputs, network.state_size > 0)
     dy = _arrays.as_companion("dy", dy, x, per_step=network.readout == "all")
     gradient = np.empty(network.parameter_count, network.dtype)
-    dx = _empty_like_steps(x, network.inputs, _arrays.result_dtype(network.dtype, x))
-    call(network._entries.backward, network._address, argument(x), argument(dy), gradient, argument(dx))
+    inputs = argument(x)
+    dx = _empty_like_steps(x, network.inputs, _arrays.result_dtype(network.dtype, x), inputs)
+    call(network._entries.backward, network._address, inputs, argument(dy), gradient, argument(dx))
     if isinstance(dx, list):
         return gradient, [one.reshape(np.shape(like)) for one, like in zip(dx, given, strict=True)]
     return gradient, dx.reshape(np.shape(x))

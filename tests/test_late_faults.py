@@ -96,3 +96,19 @@ def test_a_late_missing_target_changes_the_mean_weight_from_the_start(kind, slic
     expected = twin.fit(x, y, max_seconds=1e6, **options)  # with a deadline, the data is scanned first
     assert trainer.fit(x, y, **options).loss == expected.loss
     assert pickle.dumps(trainer) == pickle.dumps(twin)
+
+
+def test_a_bad_input_is_named_before_any_other_fault():
+    trainer, x, y = problem("saturating")
+    x[5, 0] = np.nan
+    assert_refused(trainer, lambda: trainer.fit(x, y, validation=(x, y)), "^x .* row 5")
+    for train in (trainer.fit, trainer.update):
+        assert_refused(trainer, lambda: train(x, y, sample_weight=np.zeros(700)), "^x .* row 5")  # noqa: B023
+
+
+def test_the_weights_of_missing_targets_are_not_summed():
+    (trainer, x, y), twin, weights = problem("saturating"), problem("saturating")[0], np.ones(700)
+    y[600:] = np.nan
+    expected = twin.fit(x, y, epochs=1, sample_weight=weights).loss
+    weights[600:] = 1e307
+    assert trainer.fit(x, y, epochs=1, sample_weight=weights).loss == expected

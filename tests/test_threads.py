@@ -4,7 +4,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from multiprocessing import get_all_start_methods, get_context
 
 import numba
@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import fastbp as fb
+from fastbp._cpu import entries
 from fastbp._cpu.helpers import GONE, POOL, Seat
 from fastbp._cpu.team import LINE, MOST_THREADS, RANGES, Team
 
@@ -194,6 +195,24 @@ def test_the_default_respects_a_limit_in_the_environment(variable, five_cores, m
     on_one_thread("wide")  # Numba refuses to compile once its variable has changed
     monkeypatch.setenv(variable, "1")
     assert helpers_for_a_large_batch(None) == 0
+
+
+def test_a_count_of_the_cores_that_is_stale_at_once_still_serves(five_cores, monkeypatch):
+    monkeypatch.setattr(entries, "_RECOUNT_SECONDS", -1)
+    assert helpers_for_a_large_batch(None) == 4
+
+
+def test_a_call_gets_only_the_cores_that_others_have_left(five_cores, monkeypatch):
+    monkeypatch.setattr(POOL, "hired", 3)
+    assert helpers_for_a_large_batch(None) == 1
+    assert POOL.hired == 3
+
+
+def test_fit_many_counts_validation_and_each_optimiser_as_work():
+    x = np.random.default_rng(0).normal(size=(100_000, 2))
+    for optimizers, options in [([fb.Adam()] * 2, {"validation": (x, x)}), ([fb.Adam(), fb.LevenbergMarquardt()], {})]:
+        trainers = [fb.Trainer(fb.MLP([2, 40, 2], seed=0), optimizer=one, batch_size=None) for one in optimizers]
+        assert helpers_started_by(partial(fb.fit_many, trainers, (x[:60], x[:60]), epochs=10, threads=2, **options))
 
 
 def test_small_work_starts_no_thread():

@@ -90,17 +90,18 @@ def value_of(result: Any) -> float:
     return result
 
 
-def has_counted_cores(fault: tuple[int, ...]) -> bool:
-    """Count them, if that is all that the entry lacked."""
-    if fault[0] == _faults.CORES_UNKNOWN:
-        POOL.cores = usable_cores()
-        POOL.cores_known_until = clock() + _RECOUNT_SECONDS
-    return fault[0] == _faults.CORES_UNKNOWN
+def cores_for(fault: tuple[int, ...]) -> int:
+    """If the entry lacked only a count of the cores, that count, to call it again with. Otherwise 0."""
+    if fault[0] != _faults.CORES_UNKNOWN:
+        return 0
+    POOL.cores = cores = usable_cores()
+    POOL.cores_known_until = clock() + _RECOUNT_SECONDS
+    return cores
 
 
 def call(entry: Callable[..., Any], owner: int, *arrays: Any, threads: int | None = 1) -> float:
     """Call an entry, with as many threads as it wants and may have, and raise its fault if it has one."""
-    while type(result := entry(owner, threads or 0, *arrays)) is tuple:
-        if not has_counted_cores(result):
-            raise _faults.exception(*result)
-    return result
+    result = entry(owner, threads or 0, *arrays)
+    if type(result) is float:
+        return result
+    return value_of(entry(owner, cores, *arrays) if (cores := cores_for(result)) else result)

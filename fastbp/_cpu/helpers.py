@@ -8,6 +8,7 @@ import os
 import sys
 
 from fastbp._cpu.team import LINE, SIGNAL_WORDS, Team, no_team, offers_task, range_of, work
+from fastbp._machine import usable_cores
 from fastbp._native.compiler import inline, kernel, primitive
 from fastbp._native.records import NULL, Int32, Record, Ref, offset_of
 from fastbp._native.system import (
@@ -46,7 +47,8 @@ class Pool(Record):
     """What all calls in a process share."""
 
     teams: Ref[Team]  # the first of a list
-    started: int  # threads, ever
+    started: int  # helpers, ever
+    hired: int  # helpers, now
     cores: int  # what `threads=None` means
     cores_known_until: float  # by the clock
     recent_cycles: float  # of calls that followed one another too closely for helpers to end
@@ -62,12 +64,12 @@ class Seat(Record):
     thread: int
 
 
-_STATE_AT, _STARTED_AT = offset_of(Seat, "state"), offset_of(Pool, "started")
-POOL = Pool()
+_STATE_AT, _STARTED_AT, _HIRED_COUNT_AT = offset_of(Seat, "state"), offset_of(Pool, "started"), offset_of(Pool, "hired")
+POOL = Pool(cores=usable_cores())
 
 
 def _forget_helpers() -> None:
-    POOL.teams, POOL.cores_known_until, POOL.recent_until = NULL, 0.0, 0.0
+    POOL.teams, POOL.cores_known_until, POOL.recent_until, POOL.hired = NULL, 0.0, 0.0, 0
 
 
 os.register_at_fork(after_in_child=_forget_helpers)
@@ -162,17 +164,21 @@ def _free_team(pool: Pool) -> Team:
 def affordable_threads(pool: Pool, wanted: int, cycles: float) -> int:
     """How many this work repays starting, with that of the calls just before it. Races here change only that."""
     now = clock()
-    pool.recent_cycles = cycles + (pool.recent_cycles if now < pool.recent_until else 0.0)
+    pool.recent_cycles = smaller(cycles, 1e15) + (pool.recent_cycles if now < pool.recent_until else 0.0)
     pool.recent_until = now + smaller(cycles / CYCLES_PER_SECOND, 0.01) + LINGER_SECONDS
     return larger(int(smaller(pool.recent_cycles / CYCLES_PER_NEW_THREAD, float(wanted))), 1)
 
 
 @kernel
 def _hire(pool: Pool, size: int) -> Team:
-    team = _free_team(pool)
+    """Calls that run at once share the cores: each gets what the others have left."""
+    count = address(pool) + _HIRED_COUNT_AT
+    helpers = smaller(larger(size, pool.cores) - atomic_add(count, size - 1), size) - 1
+    team = _free_team(pool) if helpers > 0 else no_team()
+    atomic_add(count, (helpers if team else 0) - (size - 1))
     if team:
-        team.size = size
-        for thread in range(1, size):
+        team.size, team.hired_count = helpers + 1, count
+        for thread in range(1, team.size):
             if atomic_swap(_state_of(team, thread), WANTED) == GONE:
                 _start_helper(pool, team, thread)
     return team
@@ -182,12 +188,13 @@ def _hire(pool: Pool, size: int) -> Team:
 def _dismiss(team: Team) -> None:
     for thread in range(1, team.size):
         compare_and_swap(_state_of(team, thread), WANTED, IDLE)
+    atomic_add(team.hired_count, 1 - team.size)
     atomic_write(address(team) + _HIRED_AT, 0)
 
 
 @inline
 def hire(pool: Pool, size: int) -> Team:
-    """Null for one thread. `dismiss` must follow before the call returns."""
+    """Up to so many threads, or null for one. `dismiss` must follow before the call returns."""
     return _hire(pool, size) if size > 1 else no_team()
 
 

@@ -74,7 +74,7 @@ class Job(Record):
     width: int
     workspace_size: int  # in bytes
     rooms: Rooms
-    backup: Ref[Room]  # if it trains: its own, or that of the trainer's job, which lasts from call to call
+    backup: Ref[Room]  # if it trains: its own, or that of the trainer's job
     backup_size: int  # in bytes
     # The parts of the scratch.
     workspaces: int

@@ -81,7 +81,6 @@ def _begin_member(queue: Queue, member: Member, run: Run, call: Call) -> int:
     _clear_but_for_memory(run)
     copy_bytes(member.orders, run.orders, size_of(Orders))
     run.learner, run.judge.data, call.threads = member.learner, run.orders.validation, 1
-    run.job.backup = run.job.rooms.backup
     run.claimed = claim_as(run.learner.model, queue.caller)
     code = refuse_plainly(call, faults.BUSY, 0) if run.claimed < 0 else open_run(run, call)
     if not code and run.orders.validation.x.kind:

@@ -5,7 +5,7 @@ import math
 from fastbp import _faults as faults
 from fastbp._cpu.batch_calls import take_held_out
 from fastbp._cpu.binding import Data, bind_examples, length_of
-from fastbp._cpu.cutting import choose_threads, update_cycles
+from fastbp._cpu.cutting import all_cycles, choose_threads, update_cycles
 from fastbp._cpu.job import Job
 from fastbp._cpu.learner import (
     SLIDING,
@@ -38,6 +38,7 @@ class Orders(Record):
     shuffle: int
     target_loss: float
     patience: int  # or 0
+    may_skim: int  # a slice is sure to follow, to finish the check
     data: Data
     validation: Data  # its x is absent if there is none
 
@@ -54,7 +55,7 @@ class Run(Record):
     epoch_cycles: float
     weight_factor: float  # what scanning the data found; if it is known, the data is not scanned again
     was_checked: int  # so the validation data is not scanned again either
-    is_skimmed: int  # the first epoch has yet to show that the data is sound; as an order, that it may
+    is_skimmed: int  # the first epoch has yet to show that the data is sound
     was_as_built: int
     # The slice in hand.
     pause_at: float  # by the clock
@@ -80,7 +81,10 @@ class Run(Record):
 def claim_run(run: Run, call: Call) -> int:
     """Keep other threads from training the network until `end_run`."""
     run.claimed = claim(run.learner.model)
-    return refuse_plainly(call, faults.BUSY, 0) if run.claimed < 0 else faults.OK
+    if run.claimed < 0:
+        return refuse_plainly(call, faults.BUSY, 0)
+    run.job.backup = run.learner.job.rooms.backup  # a new one each time would have to be paged in
+    return faults.OK
 
 
 @inline
@@ -109,7 +113,7 @@ def open_run(run: Run, call: Call) -> int:
 
     job.model, job.data, job.goal, job.loss = model, data, learner.goal, learner.loss
     job.row_cycles, job.row_threads = learner.job.row_cycles, learner.job.row_threads
-    job.backup, job.backup_size = job.backup if job.backup else learner.job.rooms.backup, learner.job.backup_size
+    job.backup, job.backup_size = job.backup if job.backup else job.rooms.backup, learner.job.backup_size
     run.batch_size, run.best_loss = smaller(learner.batch_size, run.items), math.inf
     run.stop_reason = GOING_ON if run.orders.epochs else EPOCHS
     most_rows = 2.0**62 if learner.truncation == WINDOWS else float(data.total)  # windows may overlap
@@ -145,8 +149,8 @@ def begin_run(run: Run, call: Call) -> int:
     """Takes x, y, sample_weight and initial_state. Whatever it returns, `end_run` must follow."""
     learner, data, model = run.learner, run.orders.data, run.learner.model
     run.was_checked, run.was_as_built = run.weight_factor != 0.0, model.as_built
-    if run.was_checked or learner.iterate or learner.truncation == WINDOWS or not run.orders.epochs:
-        run.is_skimmed = 0
+    meets_every_number = run.orders.epochs != 0 and not learner.iterate and learner.truncation != WINDOWS
+    run.is_skimmed = meets_every_number and run.orders.may_skim != 0 and not run.was_checked
     code = bind_examples(model, call, data, learner.loss, faults.INITIAL_STATE)
     if not code:
         code = open_run(run, call)
@@ -186,7 +190,9 @@ def undo_epoch(run: Run) -> None:
 def add_validation(run: Run, call: Call) -> int:
     """Takes what `begin_run` does."""
     run.judge.data = run.orders.validation
-    return take_held_out(run.learner, call, run.judge, run.orders.epochs, run.was_checked != 0)
+    code = take_held_out(run.learner, call, run.judge, run.orders.epochs, run.was_checked != 0)
+    run.epoch_cycles += 0.0 if code else all_cycles(run.judge)
+    return code
 
 
 @inline
@@ -216,7 +222,7 @@ def close_epoch(run: Run, loss: float, validation_loss: float) -> None:
 
 @kernel
 def close_epoch_for_python(run: Run, call: Call) -> int:
-    """Takes the two losses, as floats."""
+    """For an epoch on a GPU. Takes the two losses, as floats."""
     close_epoch(run, as_doubles(call.arrays[0].address)[0], as_doubles(call.arrays[1].address)[0])
     return faults.OK
 

@@ -1,4 +1,4 @@
-"""Checks the values of training data before anything is changed, and finds the mean weight."""
+"""Checks the values of training data, and finds the mean weight."""
 
 import math
 from typing import NamedTuple
@@ -171,7 +171,7 @@ def _weigh_steps(model: Model, call: Call, data: Data, sequence: int, scored: in
 
 
 @kernel
-def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: int, stride: int, skims: int) -> int:
+def _scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: int, stride: int, skims: int) -> int:
     """Sets `call.value` to the number of scored targets.
 
     Steps before `washout` are not scored, nor those before the last `stride` of the first `window`.
@@ -221,6 +221,15 @@ def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: 
             return refuse(call, faults.HUGE_WEIGHTS, faults.WEIGHTS, 0, 0, 0)
         data.weight_factor = 1.0 if loss == SSE else targets / weight
     return faults.OK
+
+
+@inline
+def scan(model: Model, call: Call, data: Data, loss: int, washout: int, window: int, stride: int, skims: int) -> int:
+    """Only a full scan may refuse data, so that skimming changes no error."""
+    code = _scan(model, call, data, loss, washout, window, stride, skims)
+    if skims != IN_FULL and (code or not call.value):
+        return _scan(model, call, data, loss, washout, window, stride, IN_FULL)
+    return code
 
 
 @inline

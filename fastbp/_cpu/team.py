@@ -34,6 +34,7 @@ class Team(Record):
     task: int
     context: int
     is_hired: int
+    hired_count: int  # where its helpers are counted meanwhile
     next: Ref["Team"]
 
 

@@ -65,7 +65,7 @@ def checked_twins(trainers: list[Trainer], datasets: list[MemberData], options: 
     twins = []
     for index, (trainer, dataset) in enumerate(zip(trainers, datasets, strict=True)):
         network, settings, device = trainer._learning.network, trainer._learning.settings, trainer._device
-        scoring = (settings.loss, settings.washout, settings.bptt, settings.batch_size)
+        scoring = (settings.loss, settings.washout, settings.bptt, settings.batch_size, type(settings.optimizer))
         reading = (id(dataset), network._plan, network._readout, network._units.fingerprint, scoring, device)
         if (twin := checked.get(reading)) is None:
             form = (id(dataset), network.inputs, network.state_size > 0, network.readout, device)

@@ -1,6 +1,7 @@
 """Members that need no Python while they train: compiled code takes them from a queue."""
 
 import itertools
+import math
 
 import numpy as np
 
@@ -56,6 +57,7 @@ def _run_queue(members: Members, count: int, cycles: float, done: int, show: OnP
                 for worker, own, pairs in zip(workers, reports, losses, strict=True):
                     done += _note(members, own[: 3 * worker.report_count].tolist(), pairs)
                     worker.report_count = 0
+            queue.cycles = math.inf  # work that outlasts a slice repays threads, whatever was estimated
             in_hand = [1 - worker.run.orders.epochs / epochs for worker in workers if worker.run.learner]
             show(done + sum(in_hand))
     finally:
