@@ -1,16 +1,18 @@
 """Activations and their slopes over whole matrices."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from fastbp._cpu.matrix import Matrix, map_vectors
 from fastbp._cpu.vector_math import VectorMath
 from fastbp._formulas.activations import ELEMENTWISE, IDENTITY, SIN, SOFTMAX
 from fastbp._native.compiler import inline, kernel, primitive
-from fastbp._native.emitter import Emitter, Value, Variable, stack_slot
+from fastbp._native.emitter import Emitter, Value, Variable, joined, stack_slot
 from fastbp._native.records import Reals
 from fastbp._tables import NO_FLOOR, Stage
 
 ACTIVATIONS = list(ELEMENTWISE.values())
+ROWS_AT_ONCE = 4
 
 
 def _one_row(matrix: Any, row: Value) -> Any:
@@ -79,20 +81,31 @@ def _softmax_backward(e: Emitter, gain: Value, outputs: Any, deltas: Any) -> Non
         map_vectors(e, lambda y, delta: [gain * y * (delta - mean)], [y, delta], [delta])
 
 
-def _activation(codes: range) -> Any:
+def _map_rows(e: Emitter, formula: Any, heights: Sequence[int], sums: Any, outputs: Any) -> None:
+    """Several rows at once, while they last. The processor cannot look far enough ahead to overlap long formulas."""
+    with e.loop(0, sums.columns, e.lanes) as column:
+        inside, done = e.first_lanes(sums.columns - column), e.integer(0)
+        for height in heights:
+            with e.loop(done, done := sums.rows & -height, height, may_be_empty=True) as row:
+                places = [(row + r) * sums.stride + column for r in range(height)]
+                results = e.split(formula(joined([e.load(sums.data + place) for place in places])))
+                for place, result in zip(places, results, strict=True):
+                    e.store(outputs.data + place, e.where(inside, result, 0))
+
+
+def _activation(codes: range, heights: Sequence[int]) -> Any:
     @primitive()
     def apply(e: Emitter, code: Value, gain: Value, sums: Any, outputs: Any) -> None:
-        xp, gain = VectorMath(e), e.vector(gain)
         for option in e.cases(code, codes):
             if option == SOFTMAX:
-                _softmax(e, gain, sums, outputs)
+                _softmax(e, e.vector(gain), sums, outputs)
             else:
-                map_vectors(e, lambda s, f=ACTIVATIONS[option]: [f.value(xp, gain * s)], [sums], [outputs])
+                _map_rows(e, lambda s, f=ACTIVATIONS[option]: f.value(VectorMath(e), s * gain), heights, sums, outputs)
 
     return apply
 
 
-_activate, _activate_simply = _activation(range(SOFTMAX + 1)), _activation(range(SIN))
+_activate, _activate_simply = _activation(range(SOFTMAX + 1), (ROWS_AT_ONCE, 1)), _activation(range(SIN), (1,))
 
 
 @primitive()

@@ -11,7 +11,7 @@ from fastbp._cpu.sources import ELEMENTS, Picks, Units, convert, physical, scale
 from fastbp._native import target
 from fastbp._native.bridge import FLOAT32, FLOAT64, INT64
 from fastbp._native.compiler import kernel, primitive
-from fastbp._native.emitter import INT, Emitter, Value, Variable, stack_slot
+from fastbp._native.emitter import INT, Emitter, Value, Variable, joined, stack_slot
 
 WIDEST_TILE = 4  # columns
 
@@ -79,22 +79,15 @@ def _parts_of_run(e: Emitter, run: Value, tile: _Tile) -> list[tuple[Value, Valu
     return [(run + start, e.first_lanes(tile.samples * width - start)) for start in range(0, width * e.lanes, e.lanes)]
 
 
-def _joined(parts: list[Value]) -> Value:
-    while len(parts) > 1:
-        pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
-        parts = [low.shuffle(range(2 * low.type.count), high) for low, high in pairs]
-    return parts[0]
-
-
 @primitive()
 def _read(e: Emitter, picks: Any, units: Any, out: Any) -> None:
     for tile in _tiles(e, picks, out, tuple(ELEMENTS), has_masks=True):
         width = len(tile.vectors)
         if tile.run is None:
             parts = [e.load(place, lanes=width) for place in tile.places]
-            columns = transposed_squares([_joined(parts[row::width]) for row in range(width)])
+            columns = transposed_squares([joined(parts[row::width]) for row in range(width)])
         else:
-            numbers = _joined([e.load(*part) for part in _parts_of_run(e, tile.run, tile)])
+            numbers = joined([e.load(*part) for part in _parts_of_run(e, tile.run, tile)])
             columns = [numbers.shuffle(range(index, width * e.lanes, width)) for index in range(width)]
         for index, (place, values) in enumerate(zip(tile.vectors, columns, strict=True)):
             values = convert(e, values, e.real, units, tile.column + index, scaled, e.load_scalar)
@@ -115,7 +108,7 @@ def _write(e: Emitter, matrix: Any, units: Any, picks: Any) -> None:
                 corner = lane - lane % width
                 e.store(tile.places[lane], rows[lane % width].shuffle(range(corner, corner + width)))
         else:
-            numbers, order = _joined(columns), [at % width * e.lanes + at // width for at in range(width * e.lanes)]
+            numbers, order = joined(columns), [at % width * e.lanes + at // width for at in range(width * e.lanes)]
             for index, (place, mask) in enumerate(_parts_of_run(e, tile.run, tile)):
                 e.store(place, numbers.shuffle(order[index * e.lanes :][: e.lanes]), mask)
 

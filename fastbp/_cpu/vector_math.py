@@ -11,7 +11,7 @@ import numpy as np
 from llvmlite import ir
 
 from fastbp._native import target
-from fastbp._native.emitter import INT, INT32, SINGLE, Emitter, Value, Variable
+from fastbp._native.emitter import INT, INT32, SINGLE, Emitter, Value, Variable, joined
 
 LN2 = Fraction("0.6931471805599453094172321214581765680755")
 HALF_PI = Fraction("1.5707963267948966192313216916397514420986")
@@ -94,6 +94,8 @@ class VectorMath:
     def _look_up(self, table: np.ndarray, index: Value) -> Value:
         """Among two vectors of floats or integers, by the index's low bits, in one instruction."""
         is_float = table.dtype.kind == "f"
+        if index.type.count > self.e.lanes:
+            return joined([self._look_up(table, part) for part in self.e.split(index)])
         kind = self.e.vector(0).type if is_float else index.type
         suffix = ("ps" if self.single else "pd") if is_float else ("d" if self.single else "q")
         low, high = (index.wrap(kind(half.tolist())) for half in np.split(table, 2))
@@ -169,7 +171,7 @@ class VectorMath:
         result = Variable((sine.reinterpret(self.bits) ^ sign).reinterpret(self.e.real))
 
         too_large = self.abs(x) > 2 ** (self.mantissa // 2 + 1)  # `quarters * part` would round
-        with self.e.when(self.e.any(too_large), likely=False), self.e.loop(0, self.e.lanes) as lane:
-            this_lane = self.e.first_lanes(lane + 1) ^ self.e.first_lanes(lane)
+        with self.e.when(self.e.any(too_large), likely=False), self.e.loop(0, x.type.count) as lane:
+            this_lane = self.e.lane_numbers(INT32, x.type.count) == lane
             result.value = self.where(too_large & this_lane, x.like(self.e.math(name, x.lane(lane))), result.value)
         return result.value

@@ -107,6 +107,13 @@ class Value:
     __gt__, __ge__, __ne__ = _comparison(">"), _comparison(">="), _comparison("!=")
 
 
+def joined(parts: list[Value]) -> Value:
+    while len(parts) > 1:
+        pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+        parts = [low.shuffle(range(2 * low.type.count), high) for low, high in pairs]
+    return parts[0]
+
+
 def stack_slot(builder: ir.IRBuilder, kind: ir.Type) -> Value:
     with builder.goto_entry_block():
         return Value(builder, builder.alloca(kind))
@@ -146,8 +153,12 @@ class Emitter:
     def padded(self, count: Value) -> Value:
         return (count + (self.lanes - 1)) & -self.lanes
 
-    def lane_numbers(self, element: ir.Type) -> Value:
-        return Value(self.builder, ir.VectorType(element, self.lanes)(list(range(self.lanes))))
+    def lane_numbers(self, element: ir.Type, count: int = 0) -> Value:
+        return Value(self.builder, ir.VectorType(element, count or self.lanes)(list(range(count or self.lanes))))
+
+    def split(self, vectors: Value) -> list[Value]:
+        """Undo `joined`."""
+        return [vectors.shuffle(range(at, at + self.lanes)) for at in range(0, vectors.type.count, self.lanes)]
 
     def first_lanes(self, count: Value) -> Value:
         """A mask of the lanes before `count`."""
@@ -181,7 +192,7 @@ class Emitter:
         return folded(vector, 1).lane(0)
 
     def any(self, mask: Value) -> Value:
-        return self.count(mask) != 0
+        return self.bits(mask) != 0
 
     def bits(self, mask: Value) -> Value:
         return mask.wrap(self.builder.bitcast(mask.ir, ir.IntType(mask.type.count))).cast(INT)
