@@ -12,6 +12,7 @@ from fastbp._cpu.dense_blocks import (
     parts_of_block,
     propagate_part,
     run_dense_block,
+    run_narrow_block,
     samples_in,
 )
 from fastbp._cpu.job import DIFFERENTIATE, PREDICT, Job, add_scores, first_spare
@@ -60,7 +61,7 @@ def _mirror(job: Job, index: int, thread: int) -> None:
 _ADD_SPARES, _MIRROR = address_of_kernel(_add_spare_gradients), address_of_kernel(_mirror)
 _PART, _PIECE = address_of_kernel(propagate_part), address_of_kernel(differentiate_piece)
 _GATHER, _FIRST_PANEL = address_of_kernel(gather_part), address_of_kernel(multiply_first_panel)
-_DENSE = address_of_kernel(run_dense_block)
+_DENSE, _NARROW = address_of_kernel(run_dense_block), address_of_kernel(run_narrow_block)
 
 
 @inline
@@ -80,7 +81,7 @@ def _first_pieces(job: Job) -> int:
 
 @inline
 def _block_kernel(job: Job) -> int:
-    return job.model.run_sequence_block if job.model.state_size else _DENSE()
+    return job.model.run_sequence_block if job.model.state_size else _NARROW() if job.is_narrow else _DENSE()
 
 
 @kernel

@@ -6,7 +6,7 @@ from fastbp._cpu.job import DIFFERENTIATE, PREDICT, Job, gradient_of, put_partia
 from fastbp._cpu.layers import piece_gradient, weight_gradients
 from fastbp._cpu.matmul import multiply
 from fastbp._cpu.matrix import Matrix, Panels, column_range, repeated
-from fastbp._cpu.passes import backward, backward_rows, forward_one, forward_rows, no_steps, score
+from fastbp._cpu.passes import backward, forward, forward_one, no_steps, score
 from fastbp._cpu.sources import CACHED_NUMBERS, Picks, Source, own_kind, prefetch_rows, row_size
 from fastbp._cpu.team import no_team
 from fastbp._cpu.workspace import Rows, input_rows, other_rows, view
@@ -95,22 +95,21 @@ def differentiate_sample(job: Job) -> None:
         weight_gradients(model, model.whole, rows, job.gradient, False)
 
 
-@kernel
-def _propagate(job: Job, rows: Rows, first: int, task: int, group: int) -> None:
-    """Everything but the weight gradients, for samples from `first`. Each `group` rows leave a partial score."""
-    model, out, rows = job.model, job.data.out, other_rows(rows, rows.first, rows.total)
-    x = Matrix(as_reals(0), 0, 0, 0) if job.first_pieces else _gather(job, rows, first)
-    forward_rows(model, model.whole, x, rows, no_steps())
-    if job.goal == PREDICT:
+@inline
+def _propagate(job: Job, rows: Rows, first: int, task: int, is_part: bool) -> None:
+    """Everything but the weight gradients, for samples from `first`. A part is scored a group of rows at a time."""
+    model, out = job.model, job.data.out
+    x = Matrix(as_reals(0), 0, 0, 0) if is_part and job.first_pieces else _gather(job, rows, first)
+    forward(model, model.stage_count, x, rows, no_steps())
+    if not is_part and job.goal == PREDICT:
         write_outputs(model, rows, _samples(job, out, first))
         return
-    done = 0
-    while done < rows.total:
-        part = other_rows(rows, rows.first + done, smaller(group, rows.total - done))
-        put_partial(job, task, score(model, part, _weights(job, part), job.loss, job.goal == DIFFERENTIATE))
-        done, task = done + group, task + 1
+    for group in range(pieces_of(rows.total, GROUP_ROWS) if is_part else 1):
+        done = group * GROUP_ROWS
+        own = other_rows(rows, rows.first + done, smaller(GROUP_ROWS, rows.total - done) if is_part else rows.total)
+        put_partial(job, task + group, score(model, own, _weights(job, own), job.loss, job.goal == DIFFERENTIATE))
     if job.goal == DIFFERENTIATE:
-        backward_rows(model, model.whole, job.mirror, rows, no_steps(), job.loss, out.kind != 0)
+        backward(model, model.whole, job.mirror, rows, no_steps(), job.loss, out.kind != 0)
         if out.kind:
             write_input_deltas(model, rows, _samples(job, out, first))
 
@@ -120,14 +119,24 @@ def samples_in(job: Job, block: int) -> int:
     return smaller(job.block_size, job.count - block * job.block_size)
 
 
-@kernel
-def run_dense_block(job: Job, task: int, thread: int) -> None:
+@inline
+def _run_block(job: Job, task: int, thread: int, narrow: bool) -> None:
     block = job.first_block + task
     memory = workspace_of(job, task, thread)
-    rows = Rows(memory, job.capacity, 0, samples_in(job, block), False, job.is_narrow != 0, 0, job.idle_team)
-    _propagate(job, rows, block * job.block_size, task, rows.total)
+    rows = Rows(memory, job.capacity, 0, samples_in(job, block), False, narrow, 0, job.idle_team)
+    _propagate(job, rows, block * job.block_size, task, False)
     if job.goal == DIFFERENTIATE:
         weight_gradients(job.model, job.model.whole, rows, gradient_of(job, task), task == 0 and block > 0)
+
+
+@kernel
+def run_dense_block(job: Job, task: int, thread: int) -> None:
+    _run_block(job, task, thread, False)
+
+
+@kernel
+def run_narrow_block(job: Job, task: int, thread: int) -> None:
+    _run_block(job, task, thread, True)
 
 
 @inline
@@ -172,7 +181,7 @@ def multiply_first_panel(job: Job, index: int, thread: int) -> None:
 @kernel
 def propagate_part(job: Job, part: int, thread: int) -> None:
     rows = _rows_of_part(job, part)
-    _propagate(job, rows, job.first_block * job.block_size + rows.first, rows.first // GROUP_ROWS, GROUP_ROWS)
+    _propagate(job, rows, job.first_block * job.block_size + rows.first, rows.first // GROUP_ROWS, True)
 
 
 @kernel

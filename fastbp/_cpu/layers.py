@@ -122,7 +122,7 @@ def _sum_over_rows(model: Model, piece: Piece, left: Matrix, step: int, right: M
         )  # fmt: skip
 
 
-@kernel
+@inline
 def _narrow_gradients(model: Model, part: Part, rows: Rows, gradient: Reals, add: bool) -> None:
     rows = laid_out(rows, True)
     for index in range(part.first_piece, part.stop_piece):

@@ -30,7 +30,8 @@ def no_steps() -> Steps:
 
 
 @inline
-def _forward_from(model: Model, stages: int, x: Matrix, rows: Rows, steps: Steps) -> None:
+def forward(model: Model, stages: int, x: Matrix, rows: Rows, steps: Steps) -> None:
+    """`x` is the workspace's inputs or the caller's own; or null, if the first layer's sums are there already."""
     for index in range(stages):
         stage = model.stages[index]
         if index or x.data:
@@ -75,14 +76,11 @@ def backward(model: Model, part: Part, mirror: Reals, rows: Rows, steps: Steps, 
 
 @kernel
 def forward_rows(model: Model, part: Part, x: Matrix, rows: Rows, steps: Steps) -> None:
-    """Through the whole network or its body.
-
-    `x` is the workspace's inputs or the caller's own; or null, if the first layer's sums are there already.
-    """
+    """Through the whole network or its body."""
     if rows.narrow:
-        _forward_from(model, part.stop_stage, x, laid_out(rows, True), steps)
+        forward(model, part.stop_stage, x, laid_out(rows, True), steps)
     else:
-        _forward_from(model, part.stop_stage, x, laid_out(rows, False), steps)
+        forward(model, part.stop_stage, x, laid_out(rows, False), steps)
 
 
 @kernel
