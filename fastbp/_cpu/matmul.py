@@ -116,6 +116,12 @@ def _row_tile(e: Emitter, x: Value, w: Any, start: Value, out: Value, floor: Val
 
 
 @primitive()
+def _one_vector_tile(e: Emitter, x: Value, w: Any, start: Value, out: Value, floor: Value) -> None:
+    (total,) = _split_tile(e, [x], 1, w, 1, start)
+    e.store(out, e.maximum(total, floor))
+
+
+@primitive()
 def _small_tiles(e: Emitter, left: Any, step: Value, right: Any, start: Value, out: Value) -> None:
     for vectors in e.cases(right.columns // e.lanes, WIDTHS):
         for height in e.cases(left.rows, range(1, SMALL_TILE // vectors + 1)):
@@ -182,7 +188,9 @@ def multiply(x: Matrix, w: Panels, start: Matrix, out: Matrix, floor: float, sin
     first: if every other product does, weights too large for a cache still find a part of themselves there.
     """
     if single:
-        if w.columns <= panel():
+        if w.columns <= lanes():
+            _one_vector_tile(x.data, Matrix(w.data, w.rows, lanes(), lanes()), start.data, out.data, floor)
+        elif w.columns <= panel():
             _multiply_row(x.data, Panels(w.data, w.rows, padded(w.columns)), start.data, out.data, floor)
         else:
             _multiply_wide_row(x.data, w, start.data, out.data, floor, backwards)
