@@ -10,7 +10,6 @@ MOST_NARROW_ROWS = 512  # in a block
 _PACKED_STEP = 24  # products of vectors that a lone step must save, to repay loads that straddle recent stores
 _LANE_SUM = 2.2  # adding up a vector's lanes
 _LANE_SUM_OF_MANY = 0.8  # the same, for several samples at once
-MOST_TRANSPOSED_INPUTS = 16  # of a flipped first layer; it reads more than these as rows
 _UNCACHED_BYTE = 0.4
 _SOFTMAX_ROW = 14
 _ELEMENTWISE = {"identity": 0, "relu": 1, "leaky_relu": 2, "tanh": 7, "softplus": 18, "gru": 30, "lstm": 48}
@@ -34,6 +33,11 @@ def flips(inputs: int, units: int, precision: Precision) -> bool:
     """Whether a layer is so narrow that its weights are better stored with a row for each unit."""
     by_dots, vectors = units * (math.ceil(inputs / precision.lanes) + 2), math.ceil(units / precision.lanes)
     return units <= precision.panel and by_dots < inputs * vectors * (1 if vectors == 1 else 0.85)
+
+
+def reads_rows(inputs: int, units: int) -> bool:
+    """Whether a flipped first layer has too many inputs to repay transposing them for the narrow layout."""
+    return inputs > 20 + 2 * units
 
 
 def packs_gates(inputs: int, units: int, gates: int, precision: Precision) -> bool:
@@ -65,12 +69,12 @@ def narrow_cost(
     lanes, per_block = precision.lanes, 170.0
     as_row, as_column = 1.6 / lanes, 0.3 + 0.025 * precision.itemsize  # moving one number
     by_row, narrow = 6 + as_row * moved, as_column * moved
-    for inputs, outputs, flipped, passes, reads_rows in products:
+    for inputs, outputs, flipped, passes, in_rows in products:
         product, vectors = 0.45 * (passes if training else 1), math.ceil(outputs / lanes)
         by_row += outputs * (product * math.ceil(inputs / lanes) + _LANE_SUM) if flipped else product * inputs * vectors
         by_row += vectors * (10.5 if training else 1.5)
         narrow += (9 if training else 3) * outputs / lanes
-        if reads_rows:
+        if in_rows:
             narrow, per_block = narrow + 3 + (as_row - as_column) * inputs, per_block - 50
             narrow += outputs * (product * math.ceil(inputs / lanes) + _LANE_SUM_OF_MANY)
         else:

@@ -202,7 +202,7 @@ class _Builder:
         """The weights from a stage's inputs to these columns of its sums. Returns where they are."""
         x, fed = stage.inputs, int(columns.max()) + 1
         flipped = _costs.flips(x.columns, fed, self.precision)
-        reads_rows = flipped and not self.products and x.columns > _costs.MOST_TRANSPOSED_INPUTS
+        reads_rows = flipped and not self.products and _costs.reads_rows(x.columns, fed)
         self.products.append(_costs.Matmul(x.columns, fed, flipped, 2 + mirrored, reads_rows))
         if not flipped:
             stage.product = self.matrix(x, stage.d_sums, fed, mirrored=mirrored)

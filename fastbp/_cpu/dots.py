@@ -159,19 +159,20 @@ def multiply_transposed(x: Matrix, w: Panels, start: Matrix, out: Matrix, single
 @primitive()
 def _add_to_columns(e: Emitter, x: Any, w: Any, out: Any) -> None:
     height = min(TILE_ROWS, e.lanes)
-    with e.loop(0, x.rows, height) as row, e.loop(0, w.rows, TILE_COLUMNS) as first:
-        rows = [x.data + e.minimum(row + r, x.rows - 1) * x.stride for r in range(height)]
+    with e.loop(0, w.rows, TILE_COLUMNS) as first:
         for group in e.cases(w.rows - first, range(1, TILE_COLUMNS + 1)):
-            by_unit = [*zip(*_dot_tile(e, rows, w, first, group, False, target.HAS_MASKS), strict=True)]
-            unit = 0
-            while unit < group:  # as many units at once as fill a vector, in powers of two
-                count = min(1 << (group - unit).bit_length() - 1, e.lanes // height)
-                sums = _sum_each(e, [vector for vectors in by_unit[unit : unit + count] for vector in vectors])
-                for index in range(count):
-                    place = out.data + (first + unit + index) * out.stride + row
-                    own = sums.shuffle(range(index * height, (index + 1) * height))
-                    e.store(place, e.load(place, lanes=height) + own)
-                unit += count
+            with e.loop(0, x.rows, height) as row:
+                rows = [x.data + e.minimum(row + r, x.rows - 1) * x.stride for r in range(height)]
+                by_unit = [*zip(*_dot_tile(e, rows, w, first, group, False, target.HAS_MASKS), strict=True)]
+                unit = 0
+                while unit < group:  # as many units at once as fill a vector, in powers of two
+                    count = min(1 << (group - unit).bit_length() - 1, e.lanes // height)
+                    sums = _sum_each(e, [vector for vectors in by_unit[unit : unit + count] for vector in vectors])
+                    for index in range(count):
+                        place = out.data + (first + unit + index) * out.stride + row
+                        own = sums.shuffle(range(index * height, (index + 1) * height))
+                        e.store(place, e.load(place, lanes=height) + own)
+                    unit += count
 
 
 @kernel
