@@ -7,7 +7,7 @@ from fastbp._cpu.layers import piece_gradient, weight_gradients
 from fastbp._cpu.matmul import multiply
 from fastbp._cpu.matrix import Matrix, Panels, column_range, repeated
 from fastbp._cpu.passes import backward, forward, forward_one, no_steps, score
-from fastbp._cpu.sources import CACHED_NUMBERS, Picks, Source, own_kind, prefetch_rows, row_size
+from fastbp._cpu.sources import CACHED_NUMBERS, LONG_ROW, ROWS_AHEAD, Picks, Source, own_kind, prefetch_rows, row_size
 from fastbp._cpu.team import no_team
 from fastbp._cpu.workspace import Rows, input_rows, other_rows, view
 from fastbp._native.compiler import inline, kernel
@@ -35,10 +35,12 @@ def _weights(job: Job, rows: Rows) -> Reals:
 
 
 @inline
-def _prefetch(job: Job, source: Source, columns: int, first: int, count: int) -> None:
+def _prefetch(job: Job, source: Source, columns: int, narrow: bool, first: int, count: int) -> None:
     picks, size = _samples(job, source, first), row_size(source, columns)
     if not picks.indices and picks.stride == size:
         size, count = size * count, 1
+    elif size >= LONG_ROW and not narrow:
+        count = smaller(count, ROWS_AHEAD)
     prefetch_rows(picks, count, size)
 
 
@@ -50,8 +52,9 @@ def _prefetch_following(job: Job, rows: Rows, first: int) -> None:
     if is_unforeseen and data.total * (model.inputs + model.outputs) > CACHED_NUMBERS:
         count = smaller(rows.total, data.total - job.first - start)
         if count > 0:
-            _prefetch(job, data.x, model.inputs, start, count)
-            _prefetch(job, data.y if data.y.kind else data.out, 1 if data.labels else model.outputs, start, count)
+            _prefetch(job, data.x, model.inputs, input_rows(model, rows).narrow, start, count)
+            y = data.y if data.y.kind else data.out
+            _prefetch(job, y, 1 if data.labels else model.outputs, rows.narrow, start, count)
 
 
 @inline

@@ -4,7 +4,7 @@ from fastbp._cpu.binding import Data
 from fastbp._cpu.cutting import FEWEST_NARROW_LANES, SPAN_ROWS, narrow_pays
 from fastbp._cpu.job import Job, Lane, indices_of, workspace_of
 from fastbp._cpu.scratch import ADDRESS_ROOM, LANE_TABLES, capacity_for
-from fastbp._cpu.sources import CACHED_NUMBERS, Picks, Source, locate, prefetch_rows, row_size, steps_from
+from fastbp._cpu.sources import CACHED_NUMBERS, LONG_ROW, Picks, Source, locate, prefetch_rows, row_size, steps_from
 from fastbp._cpu.team import Team
 from fastbp._cpu.time_loop import first_row
 from fastbp._cpu.workspace import Rows
@@ -116,12 +116,15 @@ def pick(source: Source, starts: Ints, block: Block, start: int, stop: int) -> P
 
 
 @inline
-def prefetch_span(data: Data, source: Source, starts: Ints, columns: int, block: Block, start: int, stop: int) -> None:
+def prefetch_span(
+    data: Data, source: Source, starts: Ints, columns: int, narrow: bool, block: Block, start: int, stop: int
+) -> None:
     """Ask for the span after this one, as the processor cannot follow so many streams."""
     if (
         block.sequences > 1
         and data.total * columns > CACHED_NUMBERS
         and source.step_stride == row_size(source, columns)
+        and (narrow or source.step_stride < LONG_ROW)
     ):
         running = rows_of(block, stop - 1, stop).total if block.origin + stop < block.lanes.steps else 0
         following = Picks(source.kind, (block.origin + stop) * source.step_stride, 1, starts, source.column_stride)

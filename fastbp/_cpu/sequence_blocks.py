@@ -15,7 +15,7 @@ from fastbp._cpu.packing import Block, open_block, pack, pick, prefetch_span, ro
 from fastbp._cpu.passes import UNSCORED, Score, backward_rows, clear_carries, forward_rows, no_steps, score
 from fastbp._cpu.sources import Picks, Source, steps_from
 from fastbp._cpu.time_loop import Steps
-from fastbp._cpu.workspace import other_rows, view
+from fastbp._cpu.workspace import input_rows, other_rows, view
 from fastbp._formulas.losses import GIVEN
 from fastbp._native.compiler import inline, kernel
 from fastbp._native.records import Reals
@@ -61,7 +61,7 @@ def _mark_unscored(block: Block, start: int, stop: int, weights: Reals) -> None:
 def _score_span(job: Job, block: Block, start: int, stop: int) -> Score:
     model, data, rows = job.model, job.data, rows_of(block, start, stop)
     read_targets(model, pick(data.y, block.y_starts, block, start, stop), job.loss, data.labels, data.is_scaled, rows)
-    prefetch_span(data, data.y, block.y_starts, 1 if data.labels else model.outputs, block, start, stop)
+    prefetch_span(data, data.y, block.y_starts, 1 if data.labels else model.outputs, rows.narrow, block, start, stop)
     weights = view(rows, model.row_weights).data
     if data.weights.kind:
         read_weights(model, data, pick(data.weights, block.weight_starts, block, start, stop), rows)
@@ -76,7 +76,7 @@ def _forward_span(job: Job, block: Block, start: int, stop: int) -> Score:
     model, data, rows = job.model, job.data, rows_of(block, start, stop)
     x = read_inputs(model, pick(data.x, block.x_starts, block, start, stop), data.is_scaled, rows)
     is_unread = block.origin + stop <= block.unread
-    prefetch_span(data, data.x, block.x_starts, model.inputs, block, start, stop)
+    prefetch_span(data, data.x, block.x_starts, model.inputs, input_rows(model, rows).narrow, block, start, stop)
     steps = Steps(block.offsets, start, stop, job.goal == DIFFERENTIATE)
     forward_rows(model, model.body if is_unread else model.whole, x, rows, steps)
     if is_unread:

@@ -16,6 +16,7 @@ from fastbp._native.system import as_doubles, as_ints, itemsize, prefetch
 from fastbp._tables import Rescaling
 
 CACHE_LINE, READ_AHEAD = 64, 4096  # bytes
+ROWS_AHEAD, LONG_ROW = 8, 512  # `read` asks so far ahead for picked rows, which is enough if they have so many bytes
 CACHED_NUMBERS = 100_000  # fewer stay in the level-2 cache
 ELEMENTS = {FLOAT32: SINGLE, FLOAT64: DOUBLE, INT64: INT}
 
@@ -173,16 +174,20 @@ def _visit(
         return convert(e, value, e.real, units, column, scaled, load)
 
     whole = columns & -e.lanes
-    tail, ahead = e.first_lanes(columns - whole), e.where(picks.indices.cast(INT) == 0, e.integer(READ_AHEAD), 0)
+    tail = e.first_lanes(columns - whole)
     for kind in e.cases(_dense_kind(e, picks, columns), (FLOAT32, FLOAT64, 0)):
         with e.loop(0, rows) as row:
             address = _row_address(e, picks, row)
             if kind:
                 start = typed(address, kind)
-                with e.loop(0, whole, e.lanes, may_be_empty=True) as column:
-                    for line in range(0, e.lanes * (4 if kind == FLOAT32 else 8), CACHE_LINE):
-                        e.prefetch((start + column).cast(INT) + ahead + line)
-                    take(row, column, own(e.load(start + column), column))
+                with e.when(whole > 0):
+                    ahead = Variable(address + READ_AHEAD)
+                    with e.when(picks.indices.cast(INT) != 0):
+                        ahead.value = _row_address(e, picks, e.minimum(row + ROWS_AHEAD, rows - 1))
+                    with e.loop(0, whole, e.lanes) as column:
+                        for line in range(0, e.lanes * (4 if kind == FLOAT32 else 8), CACHE_LINE):
+                            e.prefetch((typed(ahead.value, kind) + column).cast(INT) + line)
+                        take(row, column, own(e.load(start + column), column))
                 with e.when(whole < columns):
                     for count in _lanes_for_tail(e, columns - whole):
                         values = e.load(start + whole, tail.shuffle(range(count)), count)
