@@ -1,5 +1,7 @@
 """A network's scaling as kernels read it."""
 
+import hashlib
+
 import numpy as np
 
 from fastbp import _scaling
@@ -45,4 +47,5 @@ class Units:
         for (offset, scale, active), table, record in zip(sides, self.tables, self._records, strict=True):
             table[:, : len(offset)], record.active = (offset, scale, 1 / scale), active
             record.safe_size = (np.minimum(scale, 1e200) * 1e37 - np.abs(offset)).min()
-        self.fingerprint = np.concatenate(new).tobytes() if any(active for _, _, active in sides) else b""
+        is_active = any(active for _, _, active in sides)
+        self.fingerprint = hashlib.sha256(np.concatenate(new).tobytes()).digest() if is_active else b""
