@@ -6,7 +6,7 @@ from fastbp._cpu.job import DIFFERENTIATE, PREDICT, Job, gradient_of, put_partia
 from fastbp._cpu.layers import piece_gradient, weight_gradients
 from fastbp._cpu.matmul import multiply
 from fastbp._cpu.matrix import Matrix, Panels, column_range, repeated
-from fastbp._cpu.passes import backward, forward, forward_one, no_steps, score
+from fastbp._cpu.passes import backward, backward_rows, forward, forward_one, forward_rows, no_steps, score
 from fastbp._cpu.sources import CACHED_NUMBERS, LONG_ROW, ROWS_AHEAD, Picks, Source, own_kind, prefetch_rows, row_size
 from fastbp._cpu.team import no_team
 from fastbp._cpu.workspace import Rows, input_rows, other_rows, view
@@ -99,37 +99,26 @@ def differentiate_sample(job: Job) -> None:
 
 
 @inline
-def _propagate(job: Job, rows: Rows, first: int, task: int, is_part: bool) -> None:
-    """Everything but the weight gradients, for samples from `first`. A part is scored a group of rows at a time."""
-    model, out = job.model, job.data.out
-    x = Matrix(as_reals(0), 0, 0, 0) if is_part and job.first_pieces else _gather(job, rows, first)
-    forward(model, model.stage_count, x, rows, no_steps())
-    if not is_part and job.goal == PREDICT:
-        write_outputs(model, rows, _samples(job, out, first))
-        return
-    for group in range(pieces_of(rows.total, GROUP_ROWS) if is_part else 1):
-        done = group * GROUP_ROWS
-        own = other_rows(rows, rows.first + done, smaller(GROUP_ROWS, rows.total - done) if is_part else rows.total)
-        put_partial(job, task + group, score(model, own, _weights(job, own), job.loss, job.goal == DIFFERENTIATE))
-    if job.goal == DIFFERENTIATE:
-        backward(model, model.whole, job.mirror, rows, no_steps(), job.loss, out.kind != 0)
-        if out.kind:
-            write_input_deltas(model, rows, _samples(job, out, first))
-
-
-@inline
 def samples_in(job: Job, block: int) -> int:
     return smaller(job.block_size, job.count - block * job.block_size)
 
 
 @inline
 def _run_block(job: Job, task: int, thread: int, narrow: bool) -> None:
-    block = job.first_block + task
-    memory = workspace_of(job, task, thread)
+    """The passes are inlined, as calls would take a fifth of a small update."""
+    model, out, block = job.model, job.data.out, job.first_block + task
+    memory, first = workspace_of(job, task, thread), block * job.block_size
     rows = Rows(memory, job.capacity, 0, samples_in(job, block), False, narrow, 0, job.idle_team)
-    _propagate(job, rows, block * job.block_size, task, False)
+    forward(model, model.stage_count, _gather(job, rows, first), rows, no_steps())
+    if job.goal == PREDICT:
+        write_outputs(model, rows, _samples(job, out, first))
+        return
+    put_partial(job, task, score(model, rows, _weights(job, rows), job.loss, job.goal == DIFFERENTIATE))
     if job.goal == DIFFERENTIATE:
-        weight_gradients(job.model, job.model.whole, rows, gradient_of(job, task), task == 0 and block > 0)
+        backward(model, model.whole, job.mirror, rows, no_steps(), job.loss, out.kind != 0)
+        if out.kind:
+            write_input_deltas(model, rows, _samples(job, out, first))
+        weight_gradients(model, model.whole, rows, gradient_of(job, task), task == 0 and block > 0)
 
 
 @kernel
@@ -183,8 +172,18 @@ def multiply_first_panel(job: Job, index: int, thread: int) -> None:
 
 @kernel
 def propagate_part(job: Job, part: int, thread: int) -> None:
-    rows = _rows_of_part(job, part)
-    _propagate(job, rows, job.first_block * job.block_size + rows.first, rows.first // GROUP_ROWS, True)
+    """It is scored a group of rows at a time, so that the sums do not depend on how many parts there are."""
+    model, rows, out = job.model, _rows_of_part(job, part), job.data.out
+    x = Matrix(as_reals(0), 0, 0, 0) if job.first_pieces else view(rows, model.x)
+    if not job.first_pieces:
+        gather_part(job, part, thread)
+    forward_rows(model, model.whole, x, rows, no_steps())
+    for first in range(rows.first, rows.first + rows.total, GROUP_ROWS):
+        group = other_rows(rows, first, smaller(GROUP_ROWS, rows.first + rows.total - first))
+        put_partial(job, first // GROUP_ROWS, score(model, group, _weights(job, group), job.loss, True))
+    backward_rows(model, model.whole, job.mirror, rows, no_steps(), job.loss, out.kind != 0)
+    if out.kind:
+        write_input_deltas(model, rows, _samples(job, out, job.first_block * job.block_size + rows.first))
 
 
 @kernel

@@ -3,9 +3,11 @@
 Each is written once and compiled on first use for float32 or float64.
 """
 
+import contextlib
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
 from types import NoneType
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar
 
@@ -135,6 +137,18 @@ def _call(context: Any, builder: ir.IRBuilder, function: ir.Value, arguments: Se
     return context.get_dummy_value() if result.type == ir.VoidType() else result
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Compiling makes millions of objects, and the garbage collector would spend an eighth of the time on them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Kernel(_Compiled, Generic[P, R]):
     """A Numba function with its own machine code, cached on disk. Its annotations are its signature."""
 
@@ -154,7 +168,7 @@ class Kernel(_Compiled, Generic[P, R]):
     def address(self, chosen: Precision) -> int:
         """Where the machine code is, after loading or compiling it and every kernel that it calls."""
         if chosen not in self._addresses:
-            with compiling_in(chosen):
+            with compiling_in(chosen), _without_collections():
                 if chosen not in self._addresses:
                     self._addresses[chosen] = self._load()
         return self._addresses[chosen]
