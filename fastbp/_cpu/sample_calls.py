@@ -1,6 +1,5 @@
 """The entries that take one sample: `step` and `jacobian`. Their scratch is on the stack, so they are re-entrant."""
 
-import functools
 import math
 from typing import Any
 
@@ -14,7 +13,7 @@ from fastbp._cpu.time_loop import Steps
 from fastbp._cpu.workspace import Rows, one_row, view
 from fastbp._formulas.losses import GIVEN
 from fastbp._native.bridge import ABSENT, Array, Call, refuse
-from fastbp._native.compiler import Kernel, indirect, inline, kernel
+from fastbp._native.compiler import Kernel, indirect, inline, kernel, kernel_factory
 from fastbp._native.records import ALIGNMENT, Reals, Record
 from fastbp._native.system import (
     address,
@@ -94,7 +93,7 @@ def _check_sample(model: Model, call: Call, advances: bool) -> int:
     return refuse(call, faults.NO_STATE, faults.STATE, 0, 0, 0) if model.state_size else faults.OK
 
 
-@functools.cache
+@kernel_factory
 def step_for(is_recurrent: bool) -> Kernel[Any, int]:
     """A step is so short that it pays to know the kind of network."""
 

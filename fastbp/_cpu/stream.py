@@ -1,6 +1,5 @@
 """`observe`: learning from one sample at a time, in constant memory."""
 
-import functools
 from typing import Any
 
 from fastbp import _faults as faults
@@ -20,7 +19,7 @@ from fastbp._cpu.sources import Picks, Source, own_kind, read_number
 from fastbp._cpu.workspace import Rows, one_row, view, whole_state
 from fastbp._formulas.losses import CROSS_ENTROPY
 from fastbp._native.bridge import ABSENT, FLOAT64, Array, Call
-from fastbp._native.compiler import Kernel, inline, kernel, primitive
+from fastbp._native.compiler import Kernel, inline, kernel, kernel_factory, primitive
 from fastbp._native.emitter import Emitter, Value, Variable
 from fastbp._native.records import NULL, Reals
 from fastbp._native.system import (
@@ -203,7 +202,7 @@ def _observe(learner: Learner, call: Call, memory: Reals, is_recurrent: bool) ->
     return faults.OK
 
 
-@functools.cache
+@kernel_factory
 def observe_for(is_recurrent: bool) -> Kernel[Any, int]:
     def observe_in(learner: Learner, call: Call, memory: Reals) -> int:
         return _observe(learner, call, memory, is_recurrent)

@@ -5,7 +5,6 @@ A workspace holds several sequences, longest first, packed step by step: step t 
 the next whole vector.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 from fastbp._cpu.layers import (
@@ -21,7 +20,7 @@ from fastbp._cpu.team import Team
 from fastbp._cpu.vector_math import VectorMath
 from fastbp._cpu.workspace import Rows, as_single, other_rows, unit_range, view, whole_state
 from fastbp._formulas.cells import Cell
-from fastbp._native.compiler import Kernel, indirect, inline, primitive
+from fastbp._native.compiler import Kernel, indirect, inline, kernel_factory, primitive
 from fastbp._native.emitter import INT, Emitter, Value
 from fastbp._native.records import Ints, Reals
 from fastbp._native.system import padded
@@ -121,7 +120,7 @@ def _gate_primitives(cell: Cell) -> tuple[Any, Any]:
     return forward, backward
 
 
-@functools.cache
+@kernel_factory
 def cell_kernels(cell: Cell, is_deep: bool) -> tuple[Kernel[Any, None], ...]:
     """A stage's `unfold`, `fold` and `lone_step`. `is_deep` says whether it has inner stages."""
     gates_forward, gates_backward = _gate_primitives(cell)

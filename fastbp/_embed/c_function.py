@@ -1,13 +1,12 @@
 """`step` behind a plain C function pointer."""
 
 import ctypes
-import functools
 from typing import Any
 
 from fastbp._cpu.entries import Entries
 from fastbp._cpu.sample_calls import fill_with_nan, step_for
 from fastbp._native.bridge import ABSENT, FLOAT64, Array, Call
-from fastbp._native.compiler import Kernel, inline
+from fastbp._native.compiler import Kernel, inline, kernel_factory
 from fastbp._native.records import NULL
 from fastbp._native.system import unset
 from fastbp._tables import Model
@@ -21,7 +20,7 @@ def _describe(array: Array, address: int, size: int) -> None:
     array.writable, array.ndim, array.axes.size, array.axes.stride = 1, 1, size, 8
 
 
-@functools.cache
+@kernel_factory
 def _function_for(is_recurrent: bool) -> Kernel[Any, None]:
     step = step_for(is_recurrent)
 

@@ -18,6 +18,7 @@ from numba.core import cgutils
 
 from fastbp._native import cache, internals, target
 from fastbp._native.emitter import INT32, Emitter, Value
+from fastbp._native.internals import global_compiler_lock
 from fastbp._native.numba_types import annotations, compiling_in, numba_type, precision
 from fastbp._native.target import Precision
 
@@ -270,6 +271,12 @@ class Float64Kernel(Kernel[P, R]):
 
 
 kernel, kernel64 = Kernel, Float64Kernel
+
+
+def kernel_factory(factory: Callable[..., R]) -> Callable[..., R]:
+    """Cache a function that makes kernels. It runs once for the same arguments, however many threads ask at once."""
+    # The outer cache spares later calls the wait for another thread's compilation.
+    return functools.cache(global_compiler_lock(functools.cache(factory)))
 
 
 @functools.cache
